@@ -1,0 +1,24 @@
+find_package(Catch2 REQUIRED)
+
+# A Catch2 program, build/tests/bin/NAME_test, made of SOURCES and linked to LIBRARIES.
+function(metaroce_test_program name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name}_test ${ARG_SOURCES})
+  target_link_libraries(${name}_test PRIVATE catch_main ${ARG_LIBRARIES})
+  # Assertions compile slowly when optimised, and gain nothing by it.
+  target_compile_options(${name}_test PRIVATE -O0)
+endfunction()
+
+# The same, run by ctest as it is.
+function(metaroce_unit_test name)
+  metaroce_test_program(${name} ${ARGN})
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endfunction()
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
+
+add_library(catch_main STATIC support/catch_main.cpp)
+target_link_libraries(catch_main PUBLIC Catch2::Catch2)
+target_compile_options(catch_main PRIVATE -O0)

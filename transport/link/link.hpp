@@ -1,0 +1,61 @@
+// A link moves batches of packets. One thread at a time may use it.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+
+#include "transport/wire/address.hpp"
+
+namespace metaroce::link {
+
+// One line that names the cause and the cure.
+struct Error : std::runtime_error {
+  Error(int code, const std::string& message) : std::runtime_error(message), code(code) {}
+  int code;  // errno
+};
+
+// Packets that arrived together. All but the last are `stride` bytes long.
+struct Batch {
+  wire::Route route;  // As seen from here, so that `route.path` is also the way back.
+  std::span<const std::byte> bytes;
+  size_t stride = 0;
+};
+
+struct Counters {
+  uint64_t tx_packets = 0;
+  uint64_t tx_bytes = 0;
+  uint64_t tx_calls = 0;
+  uint64_t tx_dropped = 0;  // The kernel refused them: no route, no buffer, too large.
+  uint64_t rx_packets = 0;
+  uint64_t rx_bytes = 0;
+  uint64_t rx_overflow = 0;  // Batches that a full socket dropped.
+  uint64_t rx_handed_on = 0;
+  uint64_t injected_faults = 0;
+};
+
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // Room for one packet of `size` bytes, mCRC included, which is sent only if `commit` follows.
+  // Packets in a row with one route and one size, or a shorter last one, leave as one batch.
+  virtual std::span<std::byte> reserve(const wire::Route& route, size_t size) = 0;
+  virtual void commit() = 0;
+  // Sends what was committed. It never blocks: what the kernel refuses is a counted loss.
+  virtual void flush() = 0;
+
+  // What has arrived, if anything; valid until the next call. It never blocks.
+  virtual std::span<const Batch> receive() = 0;
+  // Readable when `receive` has something.
+  virtual int descriptor() const = 0;
+  // Passes a received packet, with its route, to the slot that its destination QP names. A batch goes
+  // whole to the owner of its first packet, but may hold packets for several.
+  virtual void hand_on(const wire::Route& route, std::span<const std::byte> packet) = 0;
+
+  virtual Counters counters() const = 0;
+};
+
+}  // namespace metaroce::link

@@ -1,0 +1,51 @@
+// The settings in force: defaults, then one TOML file, then METAROCE_<KEY>.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "transport/core/profile.hpp"
+#include "transport/link/faults.hpp"
+#include "transport/wire/address.hpp"
+
+namespace metaroce::settings {
+
+// One line that names the place, the fault and what is allowed.
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct NamedProfile {
+  std::string name;
+  std::vector<wire::Prefix> prefixes;
+  core::Profile profile;
+};
+
+struct Settings {
+  std::vector<std::string> devices;  // Interface names. Empty: every usable one.
+  uint32_t udp_port = 2766;
+  uint32_t source_ports = 64;  // Sockets that an engine thread sends from.
+  uint32_t threads = 0;        // Engine threads. 0: by the number of cores.
+  std::vector<wire::Prefix> planes;
+  std::vector<wire::Prefix> drained;  // Local addresses that receive but do not send.
+  uint32_t receive_rate_gbps = 0;     // What rate hints share out. 0: measured.
+  link::Faults inject;
+  std::string capture;  // A pcapng file of the process's packets.
+  std::string log;      // A file for changes of state, or "stderr".
+  std::string report;   // A file that gets the process's counters when it ends.
+
+  core::Profile profile;
+  std::vector<NamedProfile> profiles;
+
+  // The profile with the longest prefix that holds `destination`, or else the top-level one.
+  const core::Profile& profile_for(const wire::Address& destination) const;
+};
+
+// Both throw Error.
+Settings load();
+void set(core::Profile& profile, std::string_view key, std::string_view value);
+
+}  // namespace metaroce::settings

@@ -1,0 +1,4 @@
+pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
+
+add_library(metaroce_wire STATIC address.cpp)
+target_link_libraries(metaroce_wire PRIVATE PkgConfig::ISAL)
