@@ -9,6 +9,7 @@ include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+include(cmake/RdmaCore.cmake)
 
 # The build tree has the shape of an installation, so one relative path finds the libraries in both.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
