@@ -14,9 +14,12 @@ include(cmake/RdmaCore.cmake)
 # The build tree has the shape of an installation, so one relative path finds the libraries in both.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(transport)
+add_subdirectory(tools/lab)
+add_subdirectory(tools/python)
 
 if(METAROCE_TESTS)
   enable_testing()

@@ -1,0 +1,162 @@
+// The lab's delay line: frames redirected to a tap device leave by a port when their time has come.
+//
+//   lab-relay TAP PORT
+//
+// Each line of input holds the fields of Conditions, in order, and is answered "ok" or "error ...".
+// It ends with its input.
+#include <fcntl.h>
+#include <linux/if_packet.h>
+#include <linux/if_tun.h>
+#include <net/if.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdio>
+#include <map>
+#include <random>
+#include <system_error>
+#include <vector>
+
+namespace {
+
+using Milliseconds = std::chrono::duration<double, std::milli>;
+using Frame = std::vector<uint8_t>;
+
+Milliseconds now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+int checked(int result, const char* what) {
+  if (result < 0) throw std::system_error(errno, std::generic_category(), what);
+  return result;
+}
+
+struct Conditions {
+  double rate_mbps = 0, burst_bytes = 0, queue_ms = 0, ecn_ms = 0, delay_ms = 0, reorder = 0, reorder_ms = 0;
+};
+
+// RFC 3168: only a packet of an ECN-capable transport can be marked.
+void mark_congestion(Frame& frame) {
+  constexpr size_t ethernet = 14, smallest_ip_header = 20;
+  if (frame.size() < ethernet + smallest_ip_header) return;
+  const int type = frame[12] << 8 | frame[13];
+  uint8_t* ip = &frame[ethernet];
+  if (type == ETH_P_IPV6 && (ip[1] & 0x30)) ip[1] |= 0x30;
+  if (type == ETH_P_IP && (ip[1] & 3)) {
+    // RFC 1624: the header's sum grows by as much as this byte does.
+    uint32_t sum = static_cast<uint16_t>(~(ip[10] << 8 | ip[11])) + (3 - (ip[1] & 3));
+    sum = ~(sum + (sum >> 16));
+    ip[1] |= 3;
+    ip[10] = sum >> 8;
+    ip[11] = sum;
+  }
+}
+
+// A token bucket like the kernel's tbf, and then the wire.
+class DelayLine {
+ public:
+  Conditions conditions;
+
+  void push(Frame frame) {
+    Milliseconds leaves = now();
+    if (conditions.rate_mbps > 0) {
+      const Milliseconds burst = time_to_send(conditions.burst_bytes);
+      const Milliseconds finished = std::max(busy_until_, leaves) + time_to_send(frame.size());
+      const Milliseconds queued = std::max(finished - burst - leaves, Milliseconds(0));
+      if (queued > Milliseconds(conditions.queue_ms) + burst) return;
+      if (conditions.ecn_ms > 0 && queued > Milliseconds(conditions.ecn_ms)) mark_congestion(frame);
+      busy_until_ = finished;
+      leaves += queued;
+    }
+    const bool held = std::bernoulli_distribution(conditions.reorder)(random_);
+    leaves += Milliseconds(conditions.delay_ms + (held ? conditions.reorder_ms : 0));
+    if (bytes_ > most_bytes) return;
+    bytes_ += frame.size();
+    frames_.emplace(leaves, std::move(frame));
+  }
+
+  // Returns the time until the next frame is due.
+  Milliseconds send_due(int port) {
+    for (const Milliseconds start = now(); !frames_.empty(); frames_.erase(frames_.begin())) {
+      const auto& [due, frame] = *frames_.begin();
+      if (due > start) return std::max(due - now(), Milliseconds(0));
+      send(port, frame.data(), frame.size(), MSG_DONTWAIT);  // A port that is down loses it.
+      bytes_ -= frame.size();
+    }
+    return std::chrono::hours(1);
+  }
+
+ private:
+  static constexpr size_t most_bytes = 256 << 20;
+
+  Milliseconds time_to_send(double bytes) const { return Milliseconds(bytes / (125 * conditions.rate_mbps)); }
+
+  std::multimap<Milliseconds, Frame> frames_;
+  size_t bytes_ = 0;
+  Milliseconds busy_until_{0};
+  std::minstd_rand random_{std::random_device()()};
+};
+
+int open_tap(const char* name) {
+  const int tap = checked(open("/dev/net/tun", O_RDWR | O_NONBLOCK), "/dev/net/tun");
+  ifreq request{};
+  std::snprintf(request.ifr_name, IFNAMSIZ, "%s", name);
+  request.ifr_flags = IFF_TAP | IFF_NO_PI;
+  checked(ioctl(tap, TUNSETIFF, &request), name);
+  return tap;
+}
+
+int open_port(const char* name) {
+  const int port = checked(socket(AF_PACKET, SOCK_RAW, 0), "packet socket");
+  // Past the filter that would hand us our own frames again.
+  const int on = 1;
+  checked(setsockopt(port, SOL_PACKET, PACKET_QDISC_BYPASS, &on, sizeof on), "packet socket");
+  const int buffer = 4 << 20;
+  checked(setsockopt(port, SOL_SOCKET, SO_SNDBUF, &buffer, sizeof buffer), "packet socket");
+  const sockaddr_ll address{.sll_family = AF_PACKET, .sll_ifindex = static_cast<int>(if_nametoindex(name))};
+  checked(bind(port, reinterpret_cast<const sockaddr*>(&address), sizeof address), name);
+  return port;
+}
+
+bool read_conditions(Conditions& c) {
+  return std::scanf("%lf %lf %lf %lf %lf %lf %lf", &c.rate_mbps, &c.burst_bytes, &c.queue_ms, &c.ecn_ms,
+                    &c.delay_ms, &c.reorder, &c.reorder_ms) == 7;
+}
+
+void relay(int tap, int port) {
+  prctl(PR_SET_TIMERSLACK, 1000);
+  DelayLine line;
+  Frame buffer(1 << 16);
+  for (;;) {
+    const auto wait = std::chrono::duration_cast<std::chrono::nanoseconds>(line.send_due(port)).count();
+    const timespec timeout{wait / 1'000'000'000, wait % 1'000'000'000};
+    std::array<pollfd, 2> events{{{STDIN_FILENO, POLLIN, 0}, {tap, POLLIN, 0}}};
+    ppoll(events.data(), events.size(), &timeout, nullptr);
+    if (events[0].revents) {
+      if (!read_conditions(line.conditions)) return;
+      std::puts("ok");
+      std::fflush(stdout);
+    }
+    // A bounded batch, so that a flood does not hold up the frames that are due.
+    for (int count = 0; events[1].revents && count < 64; ++count) {
+      const ssize_t size = read(tap, buffer.data(), buffer.size());
+      if (size <= 0) break;
+      line.push(Frame(buffer.begin(), buffer.begin() + size));
+    }
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc != 3) throw std::invalid_argument("usage: lab-relay TAP PORT");
+  relay(open_tap(argv[1]), open_port(argv[2]));
+  return 0;
+} catch (const std::exception& error) {
+  std::printf("error %s\n", error.what());
+  return 1;
+}
