@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,8 +27,18 @@ struct Interface {
   bool operator==(const Interface&) const = default;
 };
 
-// Throws link::Error.
-std::vector<Interface> list_interfaces();
+// A NIC's firmware may take milliseconds to tell its speed.
+enum class Speeds { ask, skip };
+
+// In the order of their indexes. Throws link::Error.
+std::vector<Interface> list_interfaces(Speeds speeds = Speeds::ask);
+
+// The index of the interface that the default route takes, IPv4's before IPv6's, or 0. Throws link::Error.
+int default_route_interface();
+
+// The local address that the routing table gives packets for `destination`. None: it has no route.
+// A link-local destination needs its `interface`.
+std::optional<wire::Address> source_for(const wire::Address& destination, int interface = 0);
 
 // Tells when an interface or an address changes. Its constructor throws link::Error.
 class InterfaceWatch {
