@@ -18,6 +18,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(transport)
+add_subdirectory(provider)
 add_subdirectory(tools/lab)
 add_subdirectory(tools/python)
 

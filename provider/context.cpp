@@ -1,0 +1,142 @@
+#include "provider/context.hpp"
+
+#include <fcntl.h>
+#include <rdma/ib_user_verbs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "provider/cq.hpp"
+
+namespace metaroce::provider {
+namespace {
+
+// What libibverbs allocates for us.
+struct Allocation {
+  verbs_context verbs;
+  Context* context;
+};
+
+Allocation* allocation_of(ibv_context* context) {
+  return reinterpret_cast<Allocation*>(verbs_get_ctx(context));
+}
+
+void release(Allocation* allocation) {
+  delete allocation->context;
+  verbs_uninit_context(&allocation->verbs);
+  std::free(allocation);
+}
+
+int open_async_pipe(ibv_context& verbs) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return -1;
+  verbs.async_fd = ends[0];
+  return ends[1];
+}
+
+// An object's cookie is its verbs structure.
+void raise_async_event(void* context, ibv_event_type type, void* cookie) {
+  const void* element = cookie ? cookie : reinterpret_cast<void*>(uintptr_t{only_port});
+  static_cast<Context*>(context)->async_events.push(element, type);
+}
+
+constexpr metaroce_shim_events shim_events{raise_completion_event, raise_async_event};
+
+Context* make_context(ibv_context* verbs) { return new Context(*verbs); }
+
+// `size` is that of the caller's structure, which may be older or newer than ours.
+int query_device(ibv_context* verbs, const ibv_query_device_ex_input*, ibv_device_attr_ex* out, size_t size) {
+  ibv_device_attr_ex attr{.orig_attr = context_of(verbs).limits.device};
+  attr.orig_attr.node_guid = attr.orig_attr.sys_image_guid = ibv_get_device_guid(verbs->device);
+  attr.orig_attr.max_pkeys = 1;
+  attr.orig_attr.phys_port_cnt = 1;
+  attr.phys_port_cnt_ex = 1;
+  attr.device_cap_flags_ex = attr.orig_attr.device_cap_flags;
+  attr.completion_timestamp_mask = UINT64_MAX;
+  attr.hca_core_clock = 1'000'000;  // In kHz: a tick is a nanosecond.
+  std::memset(out, 0, size);
+  std::memcpy(out, &attr, std::min(size, sizeof attr));
+  return 0;
+}
+
+int query_port(ibv_context* verbs, uint8_t port, ibv_port_attr* attr) {
+  require(port == only_port);
+  const Context& context = context_of(verbs);
+  check(context.shim.query_port(context.nic, attr));
+  attr->gid_tbl_len = gid_table_length;
+  attr->pkey_tbl_len = 1;
+  return 0;
+}
+
+int query_rt_values(ibv_context* verbs, ibv_values_ex* values) {
+  require((values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) == 0);
+  const Context& context = context_of(verbs);
+  // Programs expect all the ticks in `tv_nsec`, as hardware providers put them.
+  if (values->comp_mask) values->raw_clock = {0, static_cast<long>(context.shim.read_clock(context.nic))};
+  return 0;
+}
+
+}  // namespace
+
+Context::Descriptor::Descriptor(int opened) : fd(opened) { require(fd >= 0, errno); }
+
+Context::Descriptor::~Descriptor() { close(fd); }
+
+Context::Context(ibv_context& verbs)
+    : sink_(open("/dev/null", O_WRONLY | O_CLOEXEC)),
+      async_write_end_(open_async_pipe(verbs)),
+      async_events(verbs.async_fd, async_write_end_.fd, sink_.fd, sizeof(ib_uverbs_async_event_desc)) {
+  std::array<char, 512> message{};
+  const char* interface = verbs.device->name + device_prefix.size();
+  if (const int error = shim.open(interface, &shim_events, this, &nic, message.data(), message.size())) {
+    // Programs report only that the device did not open.
+    std::fprintf(stderr, "metaroce: %s\n", message.data());
+    throw Refusal{error};
+  }
+  shim.query_limits(nic, &limits);
+  verbs.num_comp_vectors = 1;
+}
+
+Context::~Context() { shim.close(nic); }
+
+std::shared_ptr<EventQueue> Context::events_of(const ibv_comp_channel& channel) {
+  const std::lock_guard lock(channels_mutex_);
+  std::weak_ptr<EventQueue>& known = channels_[channel.fd];
+  std::shared_ptr<EventQueue> queue = known.lock();
+  if (!queue) {
+    // The descriptor is both ends of a pipe.
+    queue = std::make_shared<EventQueue>(channel.fd, channel.fd, sink_.fd, sizeof(ib_uverbs_comp_event_desc));
+    known = queue;
+  }
+  return queue;
+}
+
+Context& context_of(ibv_context* context) { return *allocation_of(context)->context; }
+
+verbs_context* open_context(ibv_device* device, int command_fd) {
+  auto* allocation = static_cast<Allocation*>(
+      _verbs_init_and_alloc_context(device, command_fd, sizeof(Allocation), nullptr, 0));
+  if (!allocation) return nullptr;
+  allocation->context = entry<make_context>(&allocation->verbs.context);
+  if (allocation->context) return &allocation->verbs;
+  const int error = errno;
+  release(allocation);
+  errno = error;
+  return nullptr;
+}
+
+void add_context_verbs(verbs_context_ops& ops) {
+  ops.free_context = [](ibv_context* context) { release(allocation_of(context)); };
+  ops.async_event = [](ibv_context* context, ibv_async_event*) {
+    context_of(context).async_events.consumed();
+  };
+  ops.query_device_ex = query_device;
+  ops.query_port = entry<query_port>;
+  ops.query_rt_values = entry<query_rt_values>;
+}
+
+}  // namespace metaroce::provider

@@ -1,0 +1,62 @@
+// An open device: one NIC behind the shim, its queries and its async events.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "provider/event_queue.hpp"
+#include "provider/private_abi.hpp"
+#include "provider/shim/metaroce_shim.h"
+#include "provider/use.hpp"
+
+namespace metaroce::provider {
+
+inline constexpr std::string_view device_prefix = "metaroce_";
+inline constexpr uint8_t only_port = 1;
+inline constexpr int gid_table_length = 32;
+
+struct Qp;
+
+class Context {
+ public:
+  // Sets `verbs.async_fd`, which libibverbs closes.
+  explicit Context(ibv_context& verbs);
+  ~Context();
+
+ private:
+  struct Descriptor {
+    int fd;
+    explicit Descriptor(int opened);
+    Descriptor(const Descriptor&) = delete;
+    ~Descriptor();
+  };
+  const Descriptor sink_, async_write_end_;
+
+ public:
+  // The queue of a completion channel, shared by the CQs that use it.
+  std::shared_ptr<EventQueue> events_of(const ibv_comp_channel& channel);
+
+  const metaroce_shim_ops& shim = *metaroce_shim_software();
+  metaroce_shim_nic* nic = nullptr;
+  metaroce_shim_limits limits{};
+  EventQueue async_events;
+  UseCount pds{0}, mrs{0}, mws{0}, ahs{0}, cqs{0}, srqs{0}, qps{0};
+
+  // Held while a QP is made, modified or destroyed, since its tags share a state.
+  std::mutex qp_mutex;
+  std::multimap<uint32_t, Qp*> tags;  // By the QP's number.
+
+ private:
+  std::mutex channels_mutex_;
+  std::map<int, std::weak_ptr<EventQueue>> channels_;  // By descriptor.
+};
+
+Context& context_of(ibv_context* context);
+
+// Owns `command_fd`. Returns null and sets errno on failure.
+verbs_context* open_context(ibv_device* device, int command_fd);
+void add_context_verbs(verbs_context_ops& ops);
+
+}  // namespace metaroce::provider

@@ -1,0 +1,91 @@
+#include "provider/mr.hpp"
+
+#include "provider/pd.hpp"
+
+namespace metaroce::provider {
+namespace {
+
+struct Mr : verbs_mr {
+  Use quota, pd_use;
+  metaroce_shim_region region;
+};
+
+void check_region(const Context& context, const metaroce_shim_region& region) {
+  constexpr unsigned changes_memory = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  constexpr unsigned known = changes_memory | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+                             IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB;
+  require((region.access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
+  require((region.access & ~known) == 0);
+  require(!(region.access & changes_memory) || (region.access & IBV_ACCESS_LOCAL_WRITE));
+  require(region.length <= context.limits.device.max_mr_size);
+  require(region.length <= UINTPTR_MAX - reinterpret_cast<uintptr_t>(region.address));
+  require(region.length == 0 || region.length - 1 <= UINT64_MAX - region.iova);
+}
+
+uint64_t first_address(uint64_t iova, unsigned access) { return access & IBV_ACCESS_ZERO_BASED ? 0 : iova; }
+
+ibv_mr* reg_mr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
+  Context& context = context_of(pd->context);
+  auto mr = std::make_unique<Mr>();
+  mr->region = {pd_of(pd).nic_pd, address, length, first_address(iova, access),
+                static_cast<unsigned>(access)};
+  check_region(context, mr->region);
+  mr->quota = Use(context.mrs, context.limits.device.max_mr);
+  mr->pd_use = Use(pd_of(pd).users);
+  check(context.shim.register_region(&mr->region, &mr->mr.lkey));
+  mr->mr.rkey = mr->mr.lkey;
+  return &mr.release()->mr;
+}
+
+#if METAROCE_RDMA_CORE >= 59
+ibv_mr* reg_mr_ex(ibv_pd* pd, ibv_mr_init_attr* attr) {
+  require((attr->comp_mask & ~uint64_t{IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA}) == 0, EOPNOTSUPP);
+  require(attr->comp_mask & IBV_REG_MR_MASK_ADDR);
+  const bool has_iova = attr->comp_mask & IBV_REG_MR_MASK_IOVA;
+  return reg_mr(pd, attr->addr, attr->length, has_iova ? attr->iova : reinterpret_cast<uintptr_t>(attr->addr),
+                attr->access);
+}
+#endif
+
+int rereg_mr(verbs_mr* verbs, int flags, ibv_pd* pd, void* address, size_t length, int access) {
+  Mr& mr = *static_cast<Mr*>(verbs);
+  const Context& context = context_of(mr.mr.context);
+  metaroce_shim_region region = mr.region;
+  if (flags & IBV_REREG_MR_CHANGE_PD) {
+    require(pd && pd->context == mr.mr.context);
+    region.pd = pd_of(pd).nic_pd;
+  }
+  // Unlike at registration, libibverbs leaves in the flags that a device may ignore.
+  if (flags & IBV_REREG_MR_CHANGE_ACCESS) region.access = access & ~IBV_ACCESS_OPTIONAL_RANGE;
+  if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+    region.address = address;
+    region.length = length;
+    region.iova = reinterpret_cast<uintptr_t>(address);
+  }
+  region.iova = first_address(region.iova, region.access);
+  check_region(context, region);
+  check(context.shim.reregister_region(mr.mr.lkey, &region));
+  mr.region = region;
+  if (flags & IBV_REREG_MR_CHANGE_PD) mr.pd_use = Use(pd_of(pd).users);
+  return 0;
+}
+
+int dereg_mr(verbs_mr* verbs) {
+  const Mr* mr = static_cast<Mr*>(verbs);
+  check(context_of(mr->mr.context).shim.free_key(mr->region.pd, mr->mr.lkey));
+  delete mr;
+  return 0;
+}
+
+}  // namespace
+
+void add_mr_verbs(verbs_context_ops& ops) {
+  ops.reg_mr = entry<reg_mr>;
+#if METAROCE_RDMA_CORE >= 59
+  ops.reg_mr_ex = entry<reg_mr_ex>;
+#endif
+  ops.rereg_mr = entry<rereg_mr>;
+  ops.dereg_mr = entry<dereg_mr>;
+}
+
+}  // namespace metaroce::provider
