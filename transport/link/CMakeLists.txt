@@ -1,5 +1,18 @@
 add_library(metaroce_link STATIC
+  door.cpp
+  faults.cpp
   fd.cpp
+  host_addresses.cpp
+  port_group.cpp
+  source_ports.cpp
+  steering.cpp
+  system.cpp
+  udp_link.cpp
+  udp_receiver.cpp
+  udp_sender.cpp
+  udp_socket.cpp
+  unix_socket.cpp
+  vault.cpp
 )
 target_link_libraries(metaroce_link PUBLIC metaroce_wire Threads::Threads)
 

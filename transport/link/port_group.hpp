@@ -41,8 +41,10 @@ class PortGroup {
   ~PortGroup();
 
   uint16_t port() const;
-  // Takes the lowest free slot, until this object ends. None: all below `limit` are taken.
+  // Takes the lowest free slot, until this object ends. None: all below `limit` are taken. Throws Error.
   std::optional<Slot> claim(unsigned limit = max_slots);
+  // Whether a process has it now. This costs a system call.
+  bool is_live(unsigned slot) const;
   // Of every slot that has ever been claimed.
   std::span<SlotBoard> boards();
 
@@ -51,7 +53,7 @@ class PortGroup {
   void admit();
 
   // Steers a service's packets to a slot of ours. False: a live process has it. Control packets for a
-  // service or a slot that nobody has go to some live slot.
+  // service or a slot that nobody has go to some live slot. Throws Error.
   bool bind_service(uint32_t service, unsigned slot);
   void unbind_service(uint32_t service);
   bool is_bound(uint32_t service) const;

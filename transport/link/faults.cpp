@@ -1,0 +1,104 @@
+#include "transport/link/faults.hpp"
+
+#include <algorithm>
+#include <array>
+#include <random>
+#include <vector>
+
+#include "transport/link/wrapper.hpp"
+
+namespace metaroce::link {
+namespace {
+
+class FaultyLink final : public LinkWrapper {
+ public:
+  FaultyLink(std::unique_ptr<Link> inner, const Faults& faults)
+      : LinkWrapper(std::move(inner)),
+        faults_(faults),
+        random_(faults.seed != 0 ? faults.seed : std::random_device()()) {}
+
+  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
+    route_ = route;
+    return packet_ = LinkWrapper::reserve(route, size);
+  }
+
+  void commit() override {
+    if (strikes(faults_.loss)) return;
+    if (!packet_.empty() && strikes(faults_.corrupt)) {
+      const size_t bit = random_() % (packet_.size() * 8);
+      packet_[bit / 8] ^= std::byte{1} << (bit % 8);
+    }
+    if (strikes(faults_.duplicate)) hold(0);
+    if (has_room() && strikes(faults_.reorder)) {
+      hold(sent_ + 1 + random_() % max_overtakers);
+    } else {
+      LinkWrapper::commit();
+      ++sent_;
+    }
+    release(sent_);
+  }
+
+  // Nothing is held past a flush: the caller may sleep after it.
+  void flush() override {
+    release(UINT64_MAX);
+    LinkWrapper::flush();
+  }
+
+  Counters counters() const override {
+    Counters counters = LinkWrapper::counters();
+    counters.injected_faults += injected_;
+    return counters;
+  }
+
+ private:
+  static constexpr unsigned max_overtakers = 4;
+
+  struct Held {
+    wire::Route route;
+    std::vector<std::byte> bytes;  // Keeps its memory from one packet to the next.
+    uint64_t due = 0;              // It goes when this many packets have.
+  };
+
+  bool strikes(double probability) {
+    const bool struck = probability > 0 && std::bernoulli_distribution(probability)(random_);
+    injected_ += struck;
+    return struck;
+  }
+
+  // One place is always left for a duplicate.
+  bool has_room() const { return holding_ + 1 < held_.size(); }
+
+  void hold(uint64_t due) {
+    Held& held = held_[holding_++];
+    held.route = route_;
+    held.bytes.assign(packet_.begin(), packet_.end());
+    held.due = due;
+  }
+
+  void release(uint64_t now) {
+    for (size_t i = holding_; i-- > 0;) {
+      if (held_[i].due > now) continue;
+      std::ranges::copy(held_[i].bytes, LinkWrapper::reserve(held_[i].route, held_[i].bytes.size()).begin());
+      LinkWrapper::commit();
+      std::swap(held_[i], held_[--holding_]);
+    }
+  }
+
+  const Faults faults_;
+  std::mt19937_64 random_;
+  wire::Route route_;
+  std::span<std::byte> packet_;
+  std::array<Held, 8> held_;
+  size_t holding_ = 0;
+  uint64_t sent_ = 0;
+  uint64_t injected_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> with_faults(std::unique_ptr<Link> link, const Faults& faults) {
+  if (faults.loss + faults.reorder + faults.duplicate + faults.corrupt == 0) return link;
+  return std::make_unique<FaultyLink>(std::move(link), faults);
+}
+
+}  // namespace metaroce::link

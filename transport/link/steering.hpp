@@ -1,0 +1,25 @@
+// The kernel's filter that picks a slot's socket for each packet.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace metaroce::link {
+
+// What the filter reads of the base header (§8.1).
+constexpr size_t destination_qp_offset = 4;
+constexpr size_t steered_bytes = 8;
+
+// The kernel takes 4096 instructions, and a service needs two.
+constexpr size_t max_services = 1800;
+
+struct alignas(8) Service {
+  uint32_t name = 0;  // 0: none.
+  uint32_t slot = 0;
+};
+
+// Replaces the filter of the whole group that `socket` is in. False, with errno, on failure.
+bool steer(int socket, std::span<const unsigned> live_slots, std::span<const Service> services);
+
+}  // namespace metaroce::link

@@ -1,0 +1,84 @@
+#include "transport/link/unix_socket.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstring>
+
+namespace metaroce::link {
+namespace {
+
+Fd open_with(int (*attach)(int, const sockaddr*, socklen_t), std::string_view name, int type) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + length;
+  Fd fd(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!fd || attach(fd.get(), reinterpret_cast<sockaddr*>(&address), size) != 0) return {};
+  return fd;
+}
+
+struct Envelope {
+  uint8_t label = 0;
+  iovec data{&label, sizeof label};
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(4 * sizeof(int))> control{};
+  msghdr message{
+      .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+};
+
+}  // namespace
+
+Fd listen_at(std::string_view name, int type) {
+  Fd fd = open_with(bind, name, type);
+  if (!fd || listen(fd.get(), SOMAXCONN) != 0) return {};
+  return fd;
+}
+
+Fd connect_to(std::string_view name, int type) { return open_with(connect, name, type); }
+
+Fd accept_from(int listener) { return Fd(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)); }
+
+std::optional<uid_t> peer_user(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return peer.uid;
+}
+
+bool send_parcel(int socket, uint8_t label, std::initializer_list<int> descriptors) {
+  Envelope envelope{label};
+  const size_t size = descriptors.size() * sizeof(int);
+  cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
+  header->cmsg_len = CMSG_LEN(size);
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(header), descriptors.begin(), size);
+  envelope.message.msg_controllen = CMSG_SPACE(size);
+  return sendmsg(socket, &envelope.message, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+}
+
+std::optional<Parcel> receive_parcel(int socket, int flags) {
+  Envelope envelope;
+  const ssize_t received = recvmsg(socket, &envelope.message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  if (received == 0) errno = ECONNRESET;
+  if (received <= 0) return std::nullopt;
+
+  Parcel parcel{envelope.label};
+  const cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
+  if (header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+    for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(header) + at, sizeof fd);
+      parcel.descriptors.emplace_back(fd);
+    }
+  }
+  if (envelope.message.msg_flags & MSG_CTRUNC) {
+    errno = EMFILE;
+    return std::nullopt;
+  }
+  return parcel;
+}
+
+}  // namespace metaroce::link

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "transport/link/link.hpp"
+
+namespace metaroce::link {
+
+// A link that does what another does. Derive from it to change a part of that.
+class LinkWrapper : public Link {
+ public:
+  explicit LinkWrapper(std::unique_ptr<Link> inner) : inner_(std::move(inner)) {}
+
+  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
+    return inner_->reserve(route, size);
+  }
+  void commit() override { inner_->commit(); }
+  void flush() override { inner_->flush(); }
+  std::span<const Batch> receive() override { return inner_->receive(); }
+  int descriptor() const override { return inner_->descriptor(); }
+  void hand_on(const wire::Route& route, std::span<const std::byte> packet) override {
+    inner_->hand_on(route, packet);
+  }
+  Counters counters() const override { return inner_->counters(); }
+
+ private:
+  std::unique_ptr<Link> inner_;
+};
+
+}  // namespace metaroce::link
