@@ -1,2 +1,3 @@
 add_subdirectory(wire)
 add_subdirectory(link)
+add_subdirectory(settings)

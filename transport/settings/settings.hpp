@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "transport/core/profile.hpp"
@@ -26,13 +27,14 @@ struct NamedProfile {
 
 struct Settings {
   std::vector<std::string> devices;  // Interface names. Empty: every usable one.
+  std::string link = "udp";
   uint32_t udp_port = 2766;
   uint32_t source_ports = 64;  // Sockets that an engine thread sends from.
   uint32_t threads = 0;        // Engine threads. 0: by the number of cores.
   std::vector<wire::Prefix> planes;
   std::vector<wire::Prefix> drained;  // Local addresses that receive but do not send.
   uint32_t receive_rate_gbps = 0;     // What rate hints share out. 0: measured.
-  link::Faults inject;
+  metaroce::link::Faults inject;
   std::string capture;  // A pcapng file of the process's packets.
   std::string log;      // A file for changes of state, or "stderr".
   std::string report;   // A file that gets the process's counters when it ends.
@@ -44,8 +46,25 @@ struct Settings {
   const core::Profile& profile_for(const wire::Address& destination) const;
 };
 
-// Both throw Error.
+// A value as a file would give it.
+using Value = std::variant<bool, uint32_t, double, std::string, std::vector<std::string>>;
+
+struct Explanation {
+  struct Line {
+    std::string profile;  // Empty at the top level.
+    std::string key;
+    Value value;
+    std::string origin;  // "default", "FILE:LINE" or a variable's name.
+  };
+
+  std::string file;  // Empty if there is none.
+  std::vector<Line> lines;
+};
+
+// All throw Error.
 Settings load();
+Explanation explain();
+Explanation explain_defaults();
 void set(core::Profile& profile, std::string_view key, std::string_view value);
 
 }  // namespace metaroce::settings

@@ -1,0 +1,99 @@
+// The kinds of value that a setting may have. Each reads one from text, shows one, and says what it allows.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "transport/settings/settings.hpp"
+
+namespace metaroce::settings {
+
+// A value as it was written. A variable has only text; a file also has types.
+struct Written {
+  enum class Form : uint8_t { text, scalar, list };
+
+  std::string text;  // A list's items are joined by commas.
+  Form form = Form::text;
+};
+
+struct Flag {
+  std::optional<bool> read(const Written& written) const;
+  Value show(bool value) const { return value; }
+  std::string allowed() const { return "true or false"; }
+};
+
+struct Count {
+  std::optional<uint32_t> read(const Written& written) const;
+  Value show(uint32_t value) const { return value; }
+  std::string allowed() const;
+
+  uint32_t least;
+  uint32_t most;
+};
+
+struct Number {
+  std::optional<double> read(const Written& written) const;
+  Value show(double value) const { return value; }
+  std::string allowed() const;
+
+  double least;
+  double most;
+};
+
+struct Time {
+  std::optional<core::Duration> read(const Written& written) const;
+  Value show(core::Duration value) const;
+  std::string allowed() const;
+
+  core::Duration least;
+  core::Duration most;
+};
+
+// One of some words or, if `or_path`, anything with a slash in it.
+struct Word {
+  std::optional<std::string> read(const Written& written) const;
+  Value show(const std::string& value) const { return value; }
+  std::string allowed() const;
+
+  std::vector<std::string> words;
+  bool or_path = false;
+};
+
+// An enumeration, whose words are in the order of its values.
+template <typename Enum>
+struct Choice : Word {
+  std::optional<Enum> read(const Written& written) const {
+    const auto word = Word::read(written);
+    for (size_t i = 0; i < words.size(); ++i) {
+      if (word == words[i]) return static_cast<Enum>(i);
+    }
+    return std::nullopt;
+  }
+  Value show(Enum value) const { return words[static_cast<size_t>(value)]; }
+};
+
+struct FileName {
+  std::optional<std::string> read(const Written& written) const;
+  Value show(const std::string& value) const { return value; }
+  std::string allowed() const { return "a file's name"; }
+};
+
+struct InterfaceNames {
+  std::optional<std::vector<std::string>> read(const Written& written) const;
+  Value show(const std::vector<std::string>& value) const { return value; }
+  std::string allowed() const { return "a list of interface names"; }
+};
+
+struct Prefixes {
+  std::optional<std::vector<wire::Prefix>> read(const Written& written) const;
+  Value show(const std::vector<wire::Prefix>& value) const;
+  std::string allowed() const;
+
+  size_t most_planes = 0;  // Not 0: they are planes, so they are few and leave room for a host part.
+};
+
+bool same_network(const wire::Prefix& a, const wire::Prefix& b);
+
+}  // namespace metaroce::settings
