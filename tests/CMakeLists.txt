@@ -22,3 +22,6 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 add_library(catch_main STATIC support/catch_main.cpp)
 target_link_libraries(catch_main PUBLIC Catch2::Catch2)
 target_compile_options(catch_main PRIVATE -O0)
+
+add_subdirectory(link)
+add_subdirectory(settings)

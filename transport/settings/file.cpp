@@ -10,10 +10,13 @@
 #include <memory>
 #include <system_error>
 
+#include "transport/settings/spelling.hpp"
+
 // Some malformed files trip assertions in toml++ on their way to a proper error.
 #undef NDEBUG
 #define TOML_ASSERT(condition) static_cast<void>(0)
 #define TOML_ENABLE_FORMATTERS 0
+#define TOML_MAX_NESTED_VALUES 8
 #include <toml++/toml.h>
 
 namespace metaroce::settings {
@@ -46,6 +49,11 @@ std::string contents_of(const std::string& path) {
   text.resize(std::fread(text.data(), 1, text.size(), file.get()));
   if (std::ferror(file.get())) throw unreadable();
   if (text.size() == limit) throw Error(path + ": a settings file must be smaller than 1 MiB");
+  // toml++ nests a table for each dot of a key, and recurses through them without a bound.
+  for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
+    end = std::min(text.find_first_of("\n=,", start), text.size());
+    if (std::count(&text[start], &text[end], '.') > 256) throw Error(path + ": a key has too many dots");
+  }
   if (text.find('\0') != std::string::npos) throw Error(path + ": this is not UTF-8 text; save it as UTF-8");
   return text;
 }
@@ -117,7 +125,7 @@ File read_file() {
     root = toml::parse(text);
   } catch (const toml::parse_error& error) {
     throw Error(origin_of(file.path, error.source()) + ": this is not TOML: " +
-                std::string(error.description()) + advice(text, error.source().begin.line));
+                excerpt(std::string(error.description()), 200) + advice(text, error.source().begin.line));
   }
   for (const auto& [key, node] : in_order(root)) {
     if (key == "profile") {

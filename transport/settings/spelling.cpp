@@ -51,8 +51,8 @@ std::string nearest_key(const std::string& name) {
   return nearest;
 }
 
-std::string excerpt(std::string text) {
-  if (text.size() > 80) text = text.substr(0, 77) + "...";
+std::string excerpt(std::string text, size_t limit) {
+  if (text.size() > limit) text = text.substr(0, limit) + "...";
   std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, '?');
   return text;
 }
