@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <string>
 
-namespace metaroce::core {
+#include "transport/core/time.hpp"
 
-using Duration = std::chrono::nanoseconds;
+namespace metaroce::core {
 
 // When a hole in a selective ack counts as a loss (§4.6.1).
 enum class SackMode : uint8_t { immediate, delayed, off };

@@ -1,0 +1,93 @@
+// One end of a QP: the whole protocol, with no socket, thread or clock.
+//
+// Packets, work and the time go in; packets, placements, completions and a deadline come out. After
+// anything has gone in, the caller calls `acknowledge`, then `transmit` until it sends no more, and
+// arranges to call `expire` at `deadline`.
+#pragma once
+
+#include <memory>
+
+#include "transport/core/receiver.hpp"
+#include "transport/core/sender.hpp"
+
+namespace metaroce::core {
+
+// What a QP needs to be ready to receive.
+struct Peering {
+  uint32_t peer = 0;
+  uint32_t mtu = 1024;
+  std::vector<wire::Path> paths;  // 1 to `max_planes`.
+  bool paired = true;             // See Planes.
+  const metaroce_cc* controller = nullptr;
+};
+
+// Answers a packet for a QP that does not exist, or not yet (§5.2.3, §8.7.1).
+void answer_stranger(const wire::Packet& packet, const wire::Route& route, const Profile& profile,
+                     Counters& counters, Output& output);
+
+class Connection {
+ public:
+  Connection(Nic& nic, uint32_t number, bool is_rc, const Profile& profile)
+      : context_{.nic = nic, .number = number, .is_rc = is_rc, .profile = profile} {}
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+
+  // A QP has at least one tag whenever anything else is asked of it.
+  Tag& add_tag(uint8_t number, TagHost& host, ReceiveQueue::Source source = ReceiveQueue::Source::own);
+  void remove_tag(uint8_t number) { tags_.remove(number); }
+  const Tags& tags() const { return tags_; }
+  // Not to be changed while connected.
+  Profile& profile() { return context_.profile; }
+  Attributes& attributes() { return context_.attributes; }
+
+  void connect(const Peering& peering, Time now);
+  bool is_connected() const { return wiring_ != nullptr; }
+  void fail(Failure failure);
+  void reset();
+  void set_local_ports(uint16_t ready);
+
+  // Each posts the entry that the tag's queue has prepared.
+  void post_send(Tag& tag, Time now);
+  void post_receive(Tag& tag);
+  // A receive has been posted where the tag may find it.
+  void offer_receive(Tag& tag);
+
+  void receive(const wire::Packet& packet, const wire::Route& route, Time now, Output& output);
+  bool has_acks() const { return is_connected() && wiring_->receiver.has_acks(); }
+  void acknowledge(Output& output);
+  // Repairs what is lost, sends at most `budget` new packets, and returns how many those were.
+  uint32_t transmit(Time now, Output& output, uint32_t budget);
+  bool can_send() const { return is_connected() && wiring_->sender.can_send(); }
+  Time deadline() const;
+  void expire(Time now);
+
+  // To look at. The last two exist while connected.
+  const Context& context() const { return context_; }
+  Counters& counters() { return context_.counters; }
+  const Sender& sender() const { return wiring_->sender; }
+  const Planes& planes() const { return wiring_->planes; }
+
+ private:
+  struct Wiring {
+    Wiring(Context& context, Tags& tags, const Peering& peering)
+        : planes(context, peering.paths, peering.paired),
+          sender(context, tags, planes, peering.controller),
+          receiver(context, tags, planes) {}
+
+    Planes planes;
+    Sender sender;
+    Receiver receiver;
+  };
+
+  void receive_control(const wire::Base& base, const wire::Control& control, const wire::Route& route,
+                       Output& output);
+  void touch(Time now);
+
+  Context context_;
+  Tags tags_;
+  std::unique_ptr<Wiring> wiring_;
+  bool has_sent_hrnr_ = false;
+  Time trim_at_ = never;
+};
+
+}  // namespace metaroce::core

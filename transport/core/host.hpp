@@ -1,0 +1,87 @@
+// All that the core needs from outside. The engine provides it, and so does the simulator.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "transport/core/work.hpp"
+#include "transport/wire/address.hpp"
+#include "transport/wire/codec.hpp"
+
+namespace metaroce::core {
+
+// Where packets go.
+class Output {
+ public:
+  // Room for a packet, which is sent only if `commit` follows.
+  virtual std::span<std::byte> reserve(const wire::Route& route, size_t size) = 0;
+  virtual void commit() = 0;
+
+  // Sends an ack, an RNR-Cancel or a control packet.
+  template <class Body>
+  void send(const wire::Route& route, const wire::Base& base, const Body& body) {
+    wire::write(reserve(route, wire::packet_size(body)), base, body);
+    commit();
+  }
+
+ protected:
+  ~Output() = default;
+};
+
+// What the QPs of one NIC share.
+struct Nic {
+  uint16_t next_entropy = 0;  // §7.1
+  uint16_t rate_hint = 0;     // Gbit/s that each sender may send here (§6.3.1); 0 for no hint.
+  uint32_t link_gbps = 0;     // What one port can send; 0 if unknown.
+  std::array<uint64_t, 64> controller_counters{};  // §6.2.3
+};
+
+enum class Access : uint8_t { local_read, local_write, remote_read, remote_write, remote_atomic };
+
+// The program's memory, which may vanish at any time: whatever touches it can fail.
+class Memory {
+ public:
+  // Null unless the key gives that access to the whole range. The answer is not kept between packets.
+  virtual std::byte* find(uint32_t key, uint64_t address, uint64_t length, Access access) = 0;
+  virtual bool copy(std::byte* to, const std::byte* from, size_t size) = 0;
+  // So that another thread sees no byte before those below it.
+  virtual bool copy_rising(std::byte* to, const std::byte* from, size_t size) = 0;
+  // Returns the original value.
+  virtual std::optional<uint64_t> atomic(Operation operation, std::byte* target, uint64_t operand,
+                                         uint64_t compare) = 0;
+  virtual bool invalidate(uint32_t key) = 0;
+
+  // Both cover `bytes.size()` bytes of the list from `offset`, which the list must have.
+  bool gather(const ScatterList& list, uint64_t offset, std::span<std::byte> bytes);
+  bool scatter(const ScatterList& list, uint64_t offset, wire::Bytes bytes);
+
+ protected:
+  ~Memory() = default;
+};
+
+// Why a tag entered the error state.
+enum class Failure : uint8_t {
+  asked,         // The program moved it there.
+  work,          // A work request of its own failed, and its completion says why.
+  peer_invalid,  // The peer sent what it should not have.
+  peer_access,   // The peer asked for memory that it may not have.
+  fatal,         // The QP failed as a whole, or a response could not be made.
+};
+
+// The program's side of one tag. None of these may call back into the core.
+class TagHost : public Memory {
+ public:
+  // Called once for every work request, signaled or not.
+  virtual void complete(const Completion& completion) = 0;
+  // Called once, after the last flush of what was posted.
+  virtual void failed(Failure failure) = 0;
+  // For a tag on a shared receive queue: takes its oldest receive, if it has at least `needed`.
+  virtual bool draw(ReceiveWork& work, uint32_t needed) = 0;
+
+ protected:
+  ~TagHost() = default;
+};
+
+}  // namespace metaroce::core

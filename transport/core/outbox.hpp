@@ -1,0 +1,63 @@
+// Where the reliability layer gets its packets. Each tag has two outboxes: requests and responses.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <queue>
+#include <span>
+#include <vector>
+
+#include "transport/wire/headers.hpp"
+
+namespace metaroce::core {
+
+// A packet of an outbox. Nothing is copied for a resend: the packet is made again from this.
+struct Piece {
+  uint64_t message : 48 = 0;  // Counts the outbox's messages, and never wraps.
+  uint64_t posn : 16 = 0;
+
+  bool operator>(const Piece& other) const {
+    return message != other.message ? message > other.message : posn > other.posn;
+  }
+};
+
+// A packet's headers above the reliability layer.
+struct Draft {
+  wire::Opcode opcode{};
+  wire::Data data;
+  uint32_t payload_size = 0;
+};
+
+class Outbox {
+ public:
+  // Whether a piece may start now, and which.
+  virtual bool ready() const = 0;
+  virtual Piece take() = 0;
+
+  // False once the piece's message has finished or failed. The rest are for pieces that it holds.
+  virtual bool holds(Piece piece) const = 0;
+  virtual void describe(Piece piece, Draft& draft) const = 0;
+  // False: the memory is gone, and the message has failed.
+  virtual bool fill(Piece piece, std::span<std::byte> payload) = 0;
+  virtual void acknowledged(Piece piece) = 0;
+  // The peer has not taken the piece, and never will under that FSN.
+  void give_back(Piece piece) { returned_.push(piece); }
+
+  // Packets that have not been sent yet, roughly.
+  virtual uint64_t backlog() const = 0;
+
+ protected:
+  ~Outbox() = default;
+
+  Piece take_returned() {
+    const Piece piece = returned_.top();
+    returned_.pop();
+    return piece;
+  }
+
+  // Oldest first.
+  std::priority_queue<Piece, std::vector<Piece>, std::greater<>> returned_;
+};
+
+}  // namespace metaroce::core

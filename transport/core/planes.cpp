@@ -1,0 +1,65 @@
+#include "transport/core/planes.hpp"
+
+namespace metaroce::core {
+
+Planes::Planes(Context& context, std::span<const wire::Path> paths, bool paired)
+    : context_(context), planes_(paths.size()), paired_(paired), local_(all()), remote_(all()) {
+  for (size_t plane = 0; plane < size(); ++plane) planes_[plane].path = paths[plane];
+  // The low bytes of the local address are the seed that differs between NICs.
+  const auto& address = paths.front().local.bytes;
+  const uint32_t mixed =
+      (context.number * 0x9E3779B1 + context.peer) * 0x85EBCA6B + (address[14] << 8 | address[15]);
+  base_ = (mixed * 0xC2B2AE35 >> 16) % size();
+}
+
+size_t Planes::fail_over(size_t from) {
+  for (size_t tries = 0; tries < size(); ++tries) {
+    const size_t plane = (base_ + size() - ++failovers_ % size()) % size();
+    if (plane != from && is_usable(plane)) return plane;
+  }
+  return from;
+}
+
+// Bad news counts at once; good news only when it cannot be older than the bad (§7.5.7).
+bool Planes::has_settled(size_t plane) const {
+  return context_.now - context_.profile.port_debounce >= planes_[plane].failed_at;
+}
+
+void Planes::set_remote_ports(uint16_t active) {
+  active &= all();
+  if (!paired_ || active == 0 || active == remote_) return;
+  for (size_t plane = 0; plane < size(); ++plane) {
+    const uint16_t bit = 1U << plane;
+    if ((active & bit) == 0 && (remote_ & bit) != 0) {
+      planes_[plane].failed_at = context_.now;
+      remote_ &= ~bit;
+    } else if ((active & bit) != 0 && has_settled(plane)) {
+      remote_ |= bit;
+    }
+  }
+}
+
+void Planes::heard(const wire::Path& path) {
+  if (size() == 1) return;
+  for (size_t plane = 0; plane < size(); ++plane) {
+    if (planes_[plane].path.local != path.local || planes_[plane].path.remote != path.remote) continue;
+    planes_[plane].heard_at = context_.now;
+    if (has_settled(plane)) silent_ &= ~(1U << plane);
+  }
+}
+
+void Planes::suspect(size_t plane, Time since) {
+  if (size() == 1 || planes_[plane].heard_at >= since || (silent_ >> plane & 1) != 0) return;
+  if (silent_ == 0) probe_at_ = context_.now + context_.profile.port_debounce;
+  silent_ |= 1U << plane;
+  planes_[plane].failed_at = context_.now;
+  ++context_.counters.plane_failures;
+}
+
+uint16_t Planes::take_probes() {
+  if (context_.now < probe_at()) return 0;
+  probe_at_ = context_.now + context_.profile.plane_probe_interval;
+  return silent_ & local_;
+}
+
+}  // namespace metaroce::core

@@ -1,0 +1,61 @@
+// The receiving half of a QP's reliability layer: lets each FSN through once, and acknowledges (§4.2).
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "transport/core/planes.hpp"
+#include "transport/core/rx_flow.hpp"
+#include "transport/core/tag.hpp"
+
+namespace metaroce::core {
+
+// The NAK or HRNR that answers a packet (table 8.5).
+wire::Ack nak_for(const wire::Meth& meth, wire::AckStatus status, const Profile& profile);
+// The way back for the answer to a packet.
+wire::Route reply_route(const wire::Route& route, const Profile& profile);
+
+class Receiver {
+ public:
+  Receiver(Context& context, Tags& tags, const Planes& planes)
+      : context_(context), tags_(tags), planes_(planes) {}
+
+  // Most acks wait for `acknowledge`, so that one covers many packets. Returns false for a packet that
+  // the peer should not have sent, which is fatal to the QP (§5.5).
+  [[nodiscard]] bool receive(const wire::Base& base, const wire::Data& data, const wire::Route& route,
+                             Output& output);
+  void reject_undefined(const wire::Base& base, const wire::Route& route, Output& output);
+  // Tells a peer that was refused to go on (§4.10.1).
+  void cancel_rnr(uint8_t tag);
+
+  bool has_acks() const { return !due_.empty() || !cancels_.empty(); }
+  void acknowledge(Output& output);
+
+ private:
+  struct Flow {
+    RxFlow tracker;
+    wire::Route route;  // Of its latest packet, as are the next two.
+    uint32_t timestamp = 0;
+    uint8_t tag = 0;
+    uint8_t ce_count = 0;
+    uint8_t unacknowledged = 0;
+    bool is_due = false;
+    bool is_listed = false;  // In `due_`.
+    bool has_naked = false;
+  };
+
+  wire::AckStatus deliver(wire::Opcode opcode, const wire::Data& data);
+  void enlist(size_t index);
+  void send_ack(size_t index, Output& output);
+  void send_nak(size_t flow, wire::Ack nak, const wire::Route& route, Output& output);
+
+  Context& context_;
+  Tags& tags_;
+  const Planes& planes_;
+  std::vector<Flow> flows_;  // As many as the peer has used (§5.2.1).
+  std::vector<uint16_t> due_;
+  std::vector<uint8_t> cancels_;
+  size_t latest_ = 0;
+};
+
+}  // namespace metaroce::core

@@ -1,0 +1,322 @@
+#include "transport/core/requester.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace metaroce::core {
+namespace {
+
+using wire::Opcode;
+
+constexpr uint8_t endless_rnr_retry = 7;
+// Empty reads cost the responder no more than any message, so `max_reads` does not bind them.
+constexpr uint32_t max_empty_reads = 255;
+
+bool consumes_receive(const Request& request) {
+  return request.operation == Operation::send || request.has_immediate;
+}
+
+Opcode send_opcode(const Request& request, bool is_last, bool marks_last) {
+  if (!is_last) return Opcode::send;
+  if (request.has_immediate) return Opcode::send_last_immediate;
+  if (request.invalidates) return Opcode::send_last_invalidate;
+  return marks_last ? Opcode::send_last : Opcode::send;
+}
+
+}  // namespace
+
+void Requester::start_at(wire::Msn msn, wire::Csn csn) {
+  next_msn_ = msn;
+  next_csn_ = csn;
+}
+
+void Requester::post() {
+  Entry& entry = queue_.spare();
+  const Request& request = entry.work.request;
+  const Operation operation = request.operation;
+  const uint64_t length = entry.work.list.length() + entry.work.inline_data.size();
+  const bool is_local = operation == Operation::bind || operation == Operation::invalidate;
+  // The wire has no empty write (§8.2.3). An empty read has the same effect, and proves the peer alive too.
+  const bool is_empty_write = operation == Operation::write && length == 0 && !request.has_immediate;
+
+  entry.has_response = operation == Operation::read || is_atomic(operation) || is_empty_write;
+  entry.length = length;
+  entry.packets = is_local ? 0 : entry.has_response ? 1 : context_.packets_in(length);
+  entry.taken = entry.acknowledged = 0;
+  entry.reported = false;
+  entry.response.reset();
+  entry.response.expect(context_.packets_in(length));
+  entry.msn = next_msn_;
+  entry.csn = next_csn_;
+  if (!is_local) ++next_msn_;
+  if (consumes_receive(request)) ++next_csn_;
+
+  if (queue_.empty()) head_since_ = context_.now;
+  queue_.push();
+  backlog_ += entry.packets;
+  const bool fits = is_atomic(operation) ? length == sizeof request.operand
+                                         : length <= uint64_t{wire::max_message_packets} * context_.mtu;
+  if (request.status != Status::success || !fits) {
+    fail(end() - 1, request.status != Status::success ? request.status : Status::local_length);
+  }
+  skip_local_work();
+}
+
+void Requester::skip_local_work() {
+  while (next_ < end() && at(next_).packets == 0) ++next_;
+}
+
+bool Requester::ready() const {
+  if (hold_ == Hold::waiting || hold_ == Hold::probing) return false;
+  if (!returned_.empty()) return true;
+  return next_ < std::min(end(), first_failed_) && (at(next_).taken != 0 || may_start(at(next_)));
+}
+
+bool Requester::may_start(const Entry& entry) const {
+  if (context_.attributes.paused || next_ - head_ >= max_open_messages) return false;
+  // MetaRoCE's fence waits for everything (§3.1). RC's needs only the reads and atomics.
+  if (entry.work.request.fence && (context_.keeps_rc_order() ? reads_ != 0 : next_ != head_)) return false;
+  if (!entry.has_response) return reads_ == 0 || !context_.keeps_rc_order() || !overtakes_atomic(entry);
+  const uint32_t limit = entry.length == 0 ? max_empty_reads : context_.attributes.max_reads;
+  return context_.reads_requested < std::max(limit, 1U);
+}
+
+// A write is placed on arrival, while an atomic waits for its turn.
+bool Requester::overtakes_atomic(const Entry& entry) const {
+  const Request& write = entry.work.request;
+  if (write.operation != Operation::write) return false;
+  for (uint32_t i = 0; i < awaited_.size(); ++i) {
+    const Entry& earlier = at(awaited_[i]);
+    const uint64_t target = earlier.work.request.remote_address;
+    if (is_atomic(earlier.work.request.operation) && !earlier.is_done() &&
+        target < write.remote_address + entry.length && write.remote_address < target + earlier.length) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Piece Requester::take() {
+  if (!returned_.empty()) {
+    if (hold_ == Hold::probe_due) {
+      ++context_.counters.brnr_probes;
+      held_message_ = returned_.top().message;
+      set_hold(Hold::probing);
+    }
+    return take_returned();
+  }
+  Entry& entry = at(next_);
+  if (entry.has_response) {
+    awaited_.push() = next_;
+    ++reads_;
+    recount_reads();
+  }
+  const Piece piece{next_, entry.taken++};
+  has_sent_ = true;
+  --backlog_;
+  if (entry.taken == entry.packets) {
+    ++next_;
+    skip_local_work();
+  }
+  return piece;
+}
+
+void Requester::describe(Piece piece, Draft& draft) const {
+  const Entry& entry = at(piece.message);
+  const Request& request = entry.work.request;
+  const bool is_last = piece.posn + 1U == entry.packets;
+
+  wire::Data& data = draft.data;
+  data.meth.msn = entry.msn;
+  data.meth.csn = entry.csn;
+  data.meth.solicited = request.solicited && context_.is_rc && is_last && consumes_receive(request);
+  data.reth = {request.remote_address, request.remote_key, entry.length};
+  data.immediate = request.immediate;
+  data.operand = request.operand;
+  data.compare = request.compare;
+  draft.payload_size = entry.has_response ? 0 : context_.payload_size(entry.length, piece.posn);
+
+  if (is_atomic(request.operation)) {
+    draft.opcode = request.operation == Operation::fetch_add ? Opcode::fetch_add : Opcode::compare_swap;
+  } else if (entry.has_response) {
+    draft.opcode = request.has_immediate ? Opcode::read_immediate : Opcode::read;
+  } else if (request.operation == Operation::send) {
+    draft.opcode = send_opcode(request, is_last, context_.profile.send_last);
+  } else if (request.has_immediate) {
+    draft.opcode = is_last ? Opcode::write_last_immediate : Opcode::write_immediate;
+  } else {
+    draft.opcode = Opcode::write;
+  }
+}
+
+bool Requester::fill(Piece piece, std::span<std::byte> payload) {
+  const SendWork& work = at(piece.message).work;
+  const uint64_t offset = context_.offset_of(piece.posn);
+  if (!work.inline_data.empty()) {
+    std::memcpy(payload.data(), &work.inline_data[offset], payload.size());
+    return true;
+  }
+  if (host_.gather(work.list, offset, payload)) return true;
+  fail(piece.message, Status::local_protection);
+  return false;
+}
+
+void Requester::acknowledged(Piece piece) {
+  Entry& entry = at(piece.message);
+  ++entry.acknowledged;
+  // A receive that was found does not go away (§4.10.2).
+  if (refused_since_ != never && piece.message == held_message_) {
+    refused_since_ = never;
+    refusals_ = 0;
+    set_hold(Hold::none);
+  }
+  if (!entry.has_response && entry.is_done()) finished(piece.message);
+}
+
+void Requester::refused(Piece piece, Duration backoff) {
+  give_back(piece);
+  if (at(piece.message).acknowledged != 0) return;
+
+  // Only the oldest message spends retries: on an ordered wire no later one would have been seen yet.
+  const uint8_t retries = context_.attributes.rnr_retry;
+  if (hold_ != Hold::waiting && piece.message == head_ && retries != endless_rnr_retry &&
+      ++refusals_ > retries) {
+    return fail(piece.message, Status::rnr_retry_exceeded);
+  }
+  if (refused_since_ == never || piece.message < held_message_) held_message_ = piece.message;
+  refused_since_ = std::min(refused_since_, context_.now);
+  if (context_.now >= end_of(context_.profile.brnr_limit, refused_since_)) {
+    return fail(held_message_, Status::rnr_retry_exceeded);
+  }
+  hold_until_ = context_.now + backoff;
+  set_hold(Hold::waiting);
+}
+
+void Requester::resume() { set_hold(Hold::none); }
+
+void Requester::set_hold(Hold hold) {
+  hold_ = hold;
+  recount_reads();
+}
+
+// The QP's limit on reads leaves out those of a stalled tag, which must hold up no other.
+void Requester::recount_reads() {
+  const uint32_t count = hold_ == Hold::none ? reads_ : 0;
+  context_.reads_requested += count - std::exchange(reads_counted_, count);
+}
+
+bool Requester::take_response(Opcode opcode, const wire::Data& data) {
+  uint32_t i = 0;
+  while (i < awaited_.size() && at(awaited_[i]).msn != data.meth.msn) ++i;
+  if (i == awaited_.size()) return false;
+  const uint64_t message = awaited_[i];
+  Entry& entry = at(message);
+  const uint16_t posn = data.meth.posn;
+  const bool atomic = is_atomic(entry.work.request.operation);
+  if (atomic != (opcode == Opcode::atomic_response)) return false;
+  if (message >= first_failed_ || entry.response.has(posn)) return true;
+
+  const auto payload = atomic && posn == 0 ? std::as_bytes(std::span(&data.operand, 1))
+                                           : context_.payload_in(entry.length, data);
+  if (!payload) {
+    fail(message, Status::bad_response);
+  } else if (!host_.scatter(entry.work.list, context_.offset_of(posn), *payload)) {
+    fail(message, Status::local_protection);
+  } else {
+    entry.response.add(posn);
+    // The response shows that the request arrived, whatever became of its ack (§4.2.1).
+    acknowledged({message, 0});
+    if (entry.is_done()) finished(message);
+  }
+  return true;
+}
+
+void Requester::finished(uint64_t message) {
+  Entry& entry = at(message);
+  if (entry.has_response) {
+    --reads_;
+    recount_reads();
+    while (!awaited_.empty() && at(awaited_.front()).is_done()) awaited_.pop();
+  }
+  if (unordered_ && !entry.work.request.completion_fence) report(entry, Status::success);
+}
+
+void Requester::fail(uint64_t message, Status status) {
+  if (message < head_ || message >= std::min(end(), first_failed_)) return;
+  first_failed_ = message;
+  at(message).work.request.status = status;
+  if (message <= held_message_) set_hold(Hold::none);
+}
+
+void Requester::fail_oldest(Status status) {
+  uint64_t message = head_;
+  while (message < end() && at(message).is_done()) ++message;
+  fail(message, status);
+}
+
+bool Requester::retire() {
+  while (!queue_.empty()) {
+    Entry& entry = queue_.front();
+    if (head_ == first_failed_) {
+      report(entry, entry.work.request.status);
+      return false;
+    }
+    if (!entry.is_done()) break;
+    report(entry, Status::success);
+    queue_.pop();
+    ++head_;
+    head_since_ = context_.now;
+  }
+  return true;
+}
+
+void Requester::report(Entry& entry, Status status) {
+  if (std::exchange(entry.reported, true)) return;
+  const Request& request = entry.work.request;
+  host_.complete({.id = request.id,
+                  .operation = request.operation,
+                  .status = status,
+                  .length = entry.length,
+                  .signaled = request.signaled});
+}
+
+void Requester::flush() {
+  for (uint32_t i = 0; i < queue_.size(); ++i) report(queue_[i], Status::flushed);
+  clear();
+}
+
+void Requester::clear() {
+  head_ = next_ = end();
+  first_failed_ = no_failure;
+  queue_.clear();
+  awaited_.clear();
+  returned_ = {};
+  backlog_ = reads_ = refusals_ = 0;
+  refused_since_ = never;
+  has_sent_ = false;
+  set_hold(Hold::none);
+}
+
+Time Requester::deadline() const {
+  const bool is_timed = !is_drained() && first_failed_ != head_;
+  return std::min(hold_ == Hold::waiting ? hold_until_ : never,
+                  is_timed ? end_of(context_.profile.wqe_timeout, head_since_) : never);
+}
+
+void Requester::expire() {
+  if (hold_ == Hold::waiting && context_.now >= hold_until_) {
+    set_hold(returned_.empty() ? Hold::none : Hold::probe_due);
+  }
+  if (!is_drained() && context_.now >= end_of(context_.profile.wqe_timeout, head_since_)) {
+    fail(head_, Status::work_timeout);
+  }
+}
+
+void Requester::trim() {
+  queue_.trim();
+  if (queue_.empty()) awaited_.trim();
+  if (returned_.empty()) returned_ = {};
+}
+
+}  // namespace metaroce::core

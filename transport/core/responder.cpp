@@ -1,0 +1,316 @@
+#include "transport/core/responder.hpp"
+
+#include <utility>
+
+#include "transport/core/requester.hpp"
+
+namespace metaroce::core {
+namespace {
+
+using wire::AckStatus;
+using wire::Opcode;
+
+constexpr Duration wait_for_send_last = std::chrono::milliseconds(20);
+
+Operation operation_of(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::write:
+    case Opcode::write_immediate:
+    case Opcode::write_last_immediate:
+      return Operation::write;
+    case Opcode::read:
+    case Opcode::read_immediate:
+      return Operation::read;
+    case Opcode::fetch_add:
+      return Operation::fetch_add;
+    case Opcode::compare_swap:
+      return Operation::compare_swap;
+    default:
+      return Operation::send;
+  }
+}
+
+bool consumes_receive(Opcode opcode) {
+  return opcode != Opcode::write && opcode != Opcode::read && !is_atomic(operation_of(opcode));
+}
+
+bool carries_immediate(Opcode opcode) {
+  return opcode == Opcode::send_last_immediate || opcode == Opcode::write_last_immediate ||
+         opcode == Opcode::read_immediate;
+}
+
+}  // namespace
+
+void Responder::start_at(wire::Msn msn, wire::Csn csn) {
+  first_ = msn;
+  receives_.start_at(csn);
+}
+
+AckStatus Responder::receive(Opcode opcode, const wire::Data& data) {
+  const wire::Msn msn = data.meth.msn;
+  const int index = msn - first_;
+  if (index < static_cast<int>(delivered_) || index >= static_cast<int>(max_open_messages))
+    return AckStatus::brnr;
+  if (is_faulty(index)) return answer_in_error(msn);
+
+  if (static_cast<uint32_t>(index) >= messages_.size() || !messages_[index].facts.is_open) {
+    if (const AckStatus refusal = open(index, opcode, data); refusal != AckStatus::in_order) return refusal;
+  }
+  take(index, opcode, data);
+  advance();
+  return fault_ && fault_->msn == msn ? fault_->nak : AckStatus::in_order;
+}
+
+AckStatus Responder::answer_in_error(wire::Msn msn) const {
+  return fault_ && fault_->msn == msn ? fault_->nak : AckStatus::operational_error;
+}
+
+AckStatus Responder::open(uint32_t index, Opcode opcode, const wire::Data& data) {
+  const Operation operation = operation_of(opcode);
+  const bool needs_answer = operation == Operation::read || is_atomic(operation);
+  // The oldest message is always let in, or those that wait for it could keep it out for ever.
+  const uint32_t open_reads = context_.reads_served + (index == delivered_ ? 0 : waiting_reads_);
+  if (needs_answer && open_reads >= context_.profile.responder_reads) return AckStatus::hrnr;
+
+  messages_.reserve(index + 1);
+  if (consumes_receive(opcode) && !receives_.match(data.meth.csn)) return AckStatus::brnr;
+  while (messages_.size() <= index) {
+    Inbound& gap = messages_.push();
+    gap.facts = {};
+    gap.arrivals.reset();
+    gap.tail.clear();
+  }
+  messages_[index].facts = {.reth = data.reth,
+                            .operand = data.operand,
+                            .compare = data.compare,
+                            .csn = data.meth.csn,
+                            .operation = operation,
+                            .is_open = true,
+                            .has_receive = consumes_receive(opcode)};
+  if (needs_answer) ++waiting_reads_;
+  return AckStatus::in_order;
+}
+
+void Responder::take(uint32_t index, Opcode opcode, const wire::Data& data) {
+  Inbound& message = messages_[index];
+  Inbound::Facts& facts = message.facts;
+  const Operation operation = operation_of(opcode);
+  const bool agrees = operation == facts.operation && consumes_receive(opcode) == facts.has_receive &&
+                      (operation == Operation::send || data.reth == facts.reth);
+  if (!agrees) return fault(index, AckStatus::invalid_request, Status::remote_invalid_request);
+  if (message.arrivals.has(data.meth.posn)) return;
+
+  facts.solicited |= data.meth.solicited;
+  if (carries_immediate(opcode) || opcode == Opcode::send_last_invalidate) {
+    facts.immediate = data.immediate;
+    (carries_immediate(opcode) ? facts.has_immediate : facts.invalidates) = true;
+  }
+  if (operation == Operation::send) {
+    take_send(index, opcode, data);
+  } else if (operation == Operation::write) {
+    take_write(index, opcode, data);
+  } else {
+    take_read_or_atomic(index, data);
+  }
+
+  // §3.3.2. What needs more than its data in memory still waits its turn.
+  const bool may_overtake =
+      unordered_ && facts.has_receive && operation != Operation::read && !facts.invalidates;
+  if (may_overtake && !is_faulty(index) && has_arrived(index) && !receives_[facts.csn].completion_fence) {
+    report(index);
+  }
+}
+
+void Responder::take_send(uint32_t index, Opcode opcode, const wire::Data& data) {
+  auto& [facts, arrivals, tail] = messages_[index];
+  const uint16_t posn = data.meth.posn;
+  const bool is_last = opcode != Opcode::send || data.payload.size() < context_.mtu;
+  const bool is_beyond_end = arrivals.expected() != 0 && posn >= arrivals.expected();
+  if (is_beyond_end || data.payload.size() > context_.mtu || (is_last && posn < arrivals.span())) {
+    return fault(index, AckStatus::invalid_request, Status::remote_invalid_request);
+  }
+
+  const ScatterList& buffer = receives_[facts.csn].list;
+  const uint64_t offset = context_.offset_of(posn);
+  const bool reaches_end = offset + data.payload.size() >= buffer.length();
+  const bool is_empty_end = data.payload.empty() && offset == buffer.length();
+  const auto payload =
+      reaches_end && !is_empty_end ? context_.payload_in(buffer.length(), data) : data.payload;
+  // Up to three bytes too many may be undisclosed padding (§5.2.5), but not from an RC peer that marks
+  // its last packets, nor if they leave the packet short of a whole word.
+  const bool may_be_padded = data.payload.size() % 4 == 0 && !(context_.is_rc && opcode != Opcode::send);
+  if (!payload || (payload->size() != data.payload.size() && !may_be_padded)) {
+    return fault(index, AckStatus::invalid_request, Status::local_length);
+  }
+  if (!host_.scatter(buffer, offset, *payload)) {
+    return fault(index, AckStatus::operational_error, Status::local_protection);
+  }
+
+  arrivals.add(posn);
+  if (opcode == Opcode::send_last) peer_omits_last_ = false;
+  if (is_last || reaches_end)
+    facts.reth.length = std::max<uint32_t>(facts.reth.length, offset + payload->size());
+  if (is_last) arrivals.expect(posn + 1);
+  facts.fills_buffer |= reaches_end;
+}
+
+void Responder::take_write(uint32_t index, Opcode opcode, const wire::Data& data) {
+  const wire::Reth& reth = data.reth;
+  const uint32_t packets = context_.packets_in(reth.length);
+  const bool is_last = data.meth.posn + 1U == packets;
+  const auto payload = context_.payload_in(reth.length, data);
+  if (!payload || packets > wire::max_message_packets ||
+      (opcode != Opcode::write && is_last != (opcode == Opcode::write_last_immediate))) {
+    return fault(index, AckStatus::invalid_request, Status::remote_invalid_request);
+  }
+  if (reth.length != 0) {
+    std::byte* const target = host_.find(reth.key, reth.address, reth.length, Access::remote_write);
+    const uint64_t offset = context_.offset_of(data.meth.posn);
+    const bool placed = target != nullptr &&
+                        (orders_writes() ? order_.place(index, target, offset, *payload)
+                                         : host_.copy(target + offset, payload->data(), payload->size()));
+    if (!placed) return fault(index, AckStatus::access_error, Status::local_access);
+  }
+  messages_[index].arrivals.expect(packets);
+  messages_[index].arrivals.add(data.meth.posn);
+}
+
+void Responder::take_read_or_atomic(uint32_t index, const wire::Data& data) {
+  Inbound& message = messages_[index];
+  const wire::Reth& reth = data.reth;
+  const bool is_read = message.facts.operation == Operation::read;
+  if (data.meth.posn != 0 || context_.packets_in(reth.length) > wire::max_message_packets) {
+    return fault(index, AckStatus::invalid_request, Status::remote_invalid_request);
+  }
+  if (reth.length != 0) {
+    // Once the request is acknowledged no NAK can follow, so look at the memory itself too.
+    const std::byte* const start = host_.find(reth.key, reth.address, reth.length,
+                                              is_read ? Access::remote_read : Access::remote_atomic);
+    std::byte sample{};
+    if (start == nullptr || !host_.copy(&sample, start + reth.length - 1, 1)) {
+      return fault(index, AckStatus::access_error, Status::local_access);
+    }
+  }
+  // An empty read confirms the writes before it (§8.2.3), and on RC every read does.
+  if (is_read && reth.length != 0 && !context_.keeps_rc_order()) answer_read(index);
+  message.arrivals.expect(1);
+  message.arrivals.add(0);
+}
+
+void Responder::fault(uint32_t index, AckStatus nak, Status status) {
+  if (!is_faulty(index)) fault_ = {first_ + index, nak, status};
+}
+
+bool Responder::has_arrived(uint32_t index) {
+  auto& [facts, arrivals, tail] = messages_[index];
+  if (facts.fills_buffer && arrivals.expected() == 0 && arrivals.gapless()) {
+    if (peer_omits_last_) {
+      arrivals.expect(arrivals.span());
+    } else if (guess_end_at_ == never) {
+      guess_end_at_ = context_.now + wait_for_send_last;
+    }
+  }
+  return arrivals.complete();
+}
+
+std::optional<Failure> Responder::advance() {
+  retire();
+  while (delivered_ < messages_.size() && !is_faulty(delivered_) && has_arrived(delivered_)) {
+    // An atomic waits until all before it are complete, not only delivered (§3.4.3).
+    if (is_atomic(messages_[delivered_].facts.operation) && delivered_ != 0) break;
+    deliver(delivered_);
+    if (is_faulty(delivered_)) break;
+    ++delivered_;
+    retire();
+  }
+  if (responses_.is_broken()) return Failure::fatal;
+  if (!is_faulty(0)) return std::nullopt;
+  if (fault_->nak == AckStatus::operational_error) return Failure::work;
+  return fault_->nak == AckStatus::access_error ? Failure::peer_access : Failure::peer_invalid;
+}
+
+void Responder::deliver(uint32_t index) {
+  const Inbound::Facts& facts = messages_[index].facts;
+  bool done = true;
+  if (facts.operation == Operation::write) {
+    done = order_.store_tail(index);
+  } else if (facts.operation == Operation::read) {
+    answer_read(index);
+  } else if (is_atomic(facts.operation)) {
+    responses_.make_room();
+    const wire::Reth& reth = facts.reth;
+    std::byte* const target = host_.find(reth.key, reth.address, reth.length, Access::remote_atomic);
+    const auto original = target != nullptr
+                              ? host_.atomic(facts.operation, target, facts.operand, facts.compare)
+                              : std::nullopt;
+    if (original) responses_.add_atomic(first_ + index, *original);
+    done = original.has_value();
+    --waiting_reads_;
+  } else if (facts.invalidates) {
+    done = host_.invalidate(facts.immediate);
+  }
+  if (!done) fault(index, AckStatus::access_error, Status::local_access);
+}
+
+void Responder::answer_read(uint32_t index) {
+  Inbound::Facts& facts = messages_[index].facts;
+  if (facts.is_answered) return;
+  facts.response = responses_.add_read(first_ + index, facts.reth);
+  facts.is_answered = true;
+  --waiting_reads_;
+}
+
+void Responder::retire() {
+  for (; delivered_ != 0; --delivered_, ++first_) {
+    const Inbound::Facts& facts = messages_.front().facts;
+    // A read with immediate tells the program that its buffer is free again (§10.7).
+    if (facts.is_answered && facts.has_receive && !responses_.is_acknowledged(facts.response)) return;
+    report(0);
+    messages_.pop();
+  }
+}
+
+void Responder::report(uint32_t index) {
+  Inbound::Facts& facts = messages_[index].facts;
+  if (!facts.has_receive || std::exchange(facts.is_reported, true)) return;
+  receives_.complete(facts.csn, {.operation = facts.operation,
+                                 .status = is_faulty(index) ? fault_->status : Status::success,
+                                 .length = facts.reth.length,
+                                 .immediate = facts.immediate,
+                                 // The specification's wire cannot say, so there every message is.
+                                 .solicited = facts.solicited || !context_.is_rc,
+                                 .has_immediate = facts.has_immediate,
+                                 .invalidated = facts.invalidates});
+}
+
+void Responder::flush() {
+  if (!messages_.empty() && is_faulty(0)) report(0);
+  receives_.flush();
+  first_ = first_ + delivered_;
+  const auto fault = fault_;
+  clear();
+  fault_ = fault;
+}
+
+void Responder::clear() {
+  messages_.clear();
+  receives_.clear();
+  order_.clear();
+  delivered_ = waiting_reads_ = 0;
+  guess_end_at_ = never;
+  fault_.reset();
+}
+
+void Responder::expire() {
+  if (context_.now < guess_end_at_) return;
+  guess_end_at_ = never;
+  peer_omits_last_ = true;
+}
+
+void Responder::trim() {
+  messages_.trim();
+  receives_.trim();
+  responses_.trim();
+}
+
+}  // namespace metaroce::core

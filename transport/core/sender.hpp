@@ -1,0 +1,113 @@
+// The sending half of a QP's reliability layer (chapter 4). It takes packets from the tags' outboxes,
+// sprays them over the flows, and sends again what is lost.
+//
+// sender.cpp chooses and sends packets, sender_acks.cpp hears the peer, and sender_timers.cpp its silence.
+#pragma once
+
+#include <vector>
+
+#include "transport/core/controller.hpp"
+#include "transport/core/flow.hpp"
+#include "transport/core/pacer.hpp"
+#include "transport/core/planes.hpp"
+#include "transport/core/tag.hpp"
+#include "transport/core/window.hpp"
+
+namespace metaroce::core {
+
+class Sender {
+ public:
+  Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* algorithm);
+
+  // Sends what is lost, whatever the budget, and then new packets. Returns how many were new.
+  uint32_t transmit(Output& output, uint32_t budget);
+  // Whether `transmit` has a new packet to send.
+  bool can_send() const;
+
+  void receive(size_t flow, const wire::Ack& ack, const wire::Path& path);
+  void receive(const wire::RnrCancel& cancel);
+  void receive_echo_reply(const wire::Control& reply, const wire::Path& path);
+  // Any response shows that the peer is at work on our requests.
+  void note_response() { progress(); }
+
+  Time deadline() const;
+  // Returns false if the peer must be given up.
+  [[nodiscard]] bool expire();
+  void trim();
+
+  bool is_idle() const { return outstanding() == 0; }
+  uint32_t in_flight() const;
+  uint64_t bytes_in_flight() const { return uint64_t{in_flight()} * packet_size_; }
+  const Rtt& rtt() const { return rtt_; }
+  const Window& window() const { return window_; }
+  std::span<const Flow> flows() const { return flows_; }
+
+ private:
+  // sender.cpp
+  bool has_outbox_ready() const { return ready_outbox().has_value(); }
+  std::optional<size_t> ready_outbox() const;
+  bool is_ready(size_t outbox) const;
+  uint32_t room(size_t flow) const;
+  std::optional<size_t> open_flow() const;
+  uint32_t send_run(Output& output, size_t index, uint32_t count);
+  bool may_resend(size_t flow) const;
+  void resend(Output& output, size_t index);
+  bool emit(Output& output, size_t index, const Sent& sent, Draft& draft);
+  bool wants_ack(size_t flow, const Draft& draft) const;
+  void steer(size_t index);
+  wire::Route route(size_t plane, uint16_t entropy) const;
+  void send_echoes(Output& output);
+  Outbox* outbox_of(const Sent& sent) const;
+  uint32_t outstanding() const;
+  uint64_t backlog() const;
+  uint32_t desired_rate() const;
+
+  // sender_acks.cpp
+  bool accepts(const Flow& flow, const wire::Ack& ack);
+  void apply(size_t index, const wire::Ack& ack, Duration rtt);
+  void hold(Flow& flow, const wire::Ack& hrnr);
+  void narrow(size_t index, uint32_t supported);
+  void reject(Flow& flow, const wire::Ack& nak);
+  void count_losses(size_t index, Losses losses);
+  void adjust_pacer();
+
+  // sender_timers.cpp
+  bool is_held() const { return context_.now < held_until_; }
+  bool awaits_response() const;
+  void progress();
+  Duration patience() const;
+  Time give_up_at() const;
+  Time keep_alive_at() const;
+  Duration timeout(const Flow& flow) const;
+  Time probe_at(const Flow& flow) const;
+  void time_out(size_t index);
+  // Forgets the packets of messages that have finished or failed.
+  void abandon_unwanted();
+
+  Context& context_;
+  Tags& tags_;
+  Planes& planes_;
+  std::vector<Flow> flows_;
+  Window window_;
+  Controller controller_;
+  Pacer pacer_;
+  Rtt rtt_;
+
+  size_t outbox_ = 0;          // Whose turn it is: two for each tag.
+  size_t flow_ = 0;            // Whose turn it is,
+  uint32_t turn_ = 0;          // and how many packets it has had.
+  uint32_t batch_;             // Full packets that the link sends in one call.
+  uint32_t packet_size_ = 0;   // Of the latest.
+  uint32_t desired_rate_ = 0;  // §8.2.1
+  uint64_t lossy_until_ = 0;   // In packets sent.
+
+  Time busy_since_;
+  Time last_sent_;
+  Time progress_at_;
+  Time checked_at_;                // When the peer was last asked whether it is there.
+  uint16_t echoes_due_ = 0;        // One bit a plane.
+  Time held_until_ = Time::min();  // By an HRNR.
+  Time held_since_ = never;
+};
+
+}  // namespace metaroce::core

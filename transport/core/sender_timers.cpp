@@ -1,0 +1,144 @@
+// What the sender makes of silence: tail probes, timeouts, new paths, and giving up.
+#include <algorithm>
+
+#include "transport/core/sender.hpp"
+
+namespace metaroce::core {
+namespace {
+
+constexpr uint32_t max_doublings = 10;
+constexpr Duration longest_keep_alive = std::chrono::milliseconds(250);
+
+}  // namespace
+
+bool Sender::awaits_response() const {
+  return std::ranges::any_of(tags_.all(), [](Tag* tag) { return tag->requester.awaits_response(); });
+}
+
+void Sender::progress() { progress_at_ = std::max(context_.now, held_until_); }
+
+// The QP's timeout (§10.4); 0 if it has none.
+Duration Sender::patience() const {
+  const Profile& profile = context_.profile;
+  const Duration timeout =
+      profile.qp_timeout != Duration::zero() ? profile.qp_timeout : context_.attributes.timeout;
+  return timeout != Duration::zero() ? std::max(timeout, profile.qp_timeout_min) : timeout;
+}
+
+Time Sender::give_up_at() const {
+  const Time no_progress = end_of(patience() * (context_.attributes.retry_count + 1), progress_at_);
+  return std::min(no_progress,
+                  held_since_ != never ? end_of(context_.profile.hrnr_limit, held_since_) : never);
+}
+
+// With its request acknowledged, a read has nothing left to time out. An echo tells a busy peer from a dead
+// one.
+Time Sender::keep_alive_at() const {
+  const Duration whole = patience() * (context_.attributes.retry_count + 1);
+  const Duration interval =
+      whole != Duration::zero() ? std::min(whole / 8, longest_keep_alive) : longest_keep_alive;
+  return std::max(progress_at_, checked_at_) + interval;
+}
+
+Duration Sender::timeout(const Flow& flow) const {
+  const Profile& profile = context_.profile;
+  Duration timeout =
+      std::clamp(3 * profile.default_rtt, std::min(profile.rto_min, profile.rto_max), profile.rto_max);
+  if (rtt_.is_known()) {
+    // A flow that is seldom used learns late of a queue that the whole QP has seen.
+    timeout = std::max(flow.rtt.timeout(profile), rtt_.timeout(profile));
+  } else if (patience() != Duration::zero()) {
+    timeout = std::min(timeout, patience());
+  }
+  const uint32_t doublings = flow.timeouts - std::min(flow.timeouts, profile.rto_linear_retries);
+  return std::min(profile.rto_max, timeout * (1U << std::min(doublings, max_doublings)));
+}
+
+// §4.7: with nothing more to send, no later packet will show that the last one was lost.
+Time Sender::probe_at(const Flow& flow) const {
+  const Profile& profile = context_.profile;
+  if (!profile.tail_probe || !flow.may_probe || !rtt_.is_known() || has_outbox_ready()) return never;
+  return flow.sent_at + std::max(flow.rtt.tail_probe(profile), rtt_.tail_probe(profile));
+}
+
+Time Sender::deadline() const {
+  Time deadline = is_held() ? held_until_ : never;
+  const bool has_backlog = has_outbox_ready();
+  bool is_busy = false;
+  for (const Flow& flow : flows_) {
+    is_busy |= !flow.tracker.is_empty();
+    if (flow.tracker.in_flight() == 0) continue;
+    deadline = std::min({deadline, flow.expires, has_backlog ? never : probe_at(flow)});
+  }
+  if (has_backlog && pacer_.ready_at() > context_.now) deadline = std::min(deadline, pacer_.ready_at());
+  if (is_busy) return std::min({deadline, give_up_at(), planes_.probe_at()});
+  return awaits_response() ? std::min({deadline, give_up_at(), keep_alive_at()}) : deadline;
+}
+
+bool Sender::expire() {
+  const Time now = context_.now;
+  abandon_unwanted();
+  const bool is_busy = !is_idle();
+  if (!is_busy && !awaits_response()) {
+    held_since_ = never;
+    return true;
+  }
+  if (now >= give_up_at()) {
+    // If this process was itself stopped, the peer has had no chance to answer.
+    const bool was_away = now - std::max({last_sent_, checked_at_, held_until_}) >
+                          2 * std::max(context_.profile.rto_max, longest_keep_alive);
+    if (!was_away) return false;
+    progress();
+    held_since_ = never;
+  }
+
+  for (size_t i = 0; i < flows_.size(); ++i) {
+    Flow& flow = flows_[i];
+    if (flow.tracker.in_flight() == 0) continue;
+    if (now >= flow.expires) {
+      time_out(i);
+    } else if (now >= probe_at(flow)) {
+      flow.may_probe = false;
+      flow.tracker.probe_tail();
+    }
+  }
+  if (is_busy) {
+    echoes_due_ |= planes_.take_probes();
+  } else if (now >= keep_alive_at()) {
+    checked_at_ = now;
+    echoes_due_ = (1U << planes_.size()) - 1;
+  }
+  return true;
+}
+
+void Sender::abandon_unwanted() {
+  for (Flow& flow : flows_)
+    flow.tracker.abandon_if([&](const Sent& sent) { return outbox_of(sent) == nullptr; });
+}
+
+// §4.8: first another source port, then another plane.
+void Sender::time_out(size_t index) {
+  const Profile& profile = context_.profile;
+  Flow& flow = flows_[index];
+  flow.may_probe = false;
+  if (is_held()) flow.tracker.withdraw_requests();
+  const uint32_t marked = flow.tracker.time_out(profile, context_.now);
+  flow.expires = context_.now + timeout(flow);
+  if (marked == 0) return;
+
+  ++context_.counters.timeouts;
+  flow.signals.events.timed_out += marked;
+  count_losses(index, {.packets = marked});
+  const uint32_t tries = profile.entropy_retries + 1;
+  if (++flow.timeouts % tries != 0) return;
+  flow.entropy = context_.nic.next_entropy++;
+  ++context_.counters.entropy_changes;
+
+  if (flow.timeouts / tries <= profile.port_migration_limit) return;
+  planes_.suspect(flow.plane, flow.sent_at);
+  const size_t plane = planes_.fail_over(flow.plane);
+  if (plane != flow.plane) ++context_.counters.plane_changes;
+  flow.plane = plane;
+}
+
+}  // namespace metaroce::core

@@ -1,0 +1,37 @@
+// Packets to bytes and back.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "transport/wire/headers.hpp"
+#include "transport/wire/mcrc.hpp"
+
+namespace metaroce::wire {
+
+// The most that headers and the mCRC add to a payload.
+constexpr size_t max_overhead = 56;
+
+// Why bytes are no packet (§8.1.5).
+enum class Drop : uint8_t { none, truncated, bad_mcrc, foreign_opcode, bad_version };
+
+// Total: any bytes give a packet or a reason to drop them. The packet's payload points into `bytes`.
+[[nodiscard]] Drop parse(Bytes bytes, Packet& packet);
+
+// The size of a whole packet, with its padding and mCRC.
+size_t packet_size(Opcode opcode, size_t payload_size);
+size_t packet_size(const Ack& ack);
+size_t packet_size(const RnrCancel& cancel);
+size_t packet_size(const Control& control);
+
+// Each fills `packet`, which has the size above.
+void write(std::span<std::byte> packet, const Base& base, const Ack& ack);
+void write(std::span<std::byte> packet, const Base& base, const RnrCancel& cancel);
+void write(std::span<std::byte> packet, const Base& base, const Control& control);
+
+// Writes all but the payload and the mCRC, and returns the payload's place. The caller fills that,
+// straight from the program's memory, and then calls `seal`.
+std::span<std::byte> write_headers(std::span<std::byte> packet, const Base& base, const Data& data,
+                                   size_t payload_size);
+
+}  // namespace metaroce::wire

@@ -1,0 +1,17 @@
+// The mCRC: Ethernet's CRC-32 over the headers, the payload and the padding (§4.1).
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace metaroce::wire {
+
+constexpr size_t mcrc_size = 4;
+
+uint32_t mcrc(std::span<const std::byte> bytes);
+// Fills the packet's last four bytes.
+void seal(std::span<std::byte> packet);
+bool is_intact(std::span<const std::byte> packet);
+
+}  // namespace metaroce::wire
