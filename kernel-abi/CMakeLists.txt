@@ -1,0 +1,37 @@
+# A folder of their own, since `metaroce run` may have to put it on the search path.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/metaroce)
+
+# The parts that touch no socket, thread or clock.
+add_library(metaroce_kernel_model STATIC
+  cm/arrivals.cpp
+  cm/connections.cpp
+  cm/message.cpp
+  devices.cpp
+  tree.cpp
+)
+target_link_libraries(metaroce_kernel_model PUBLIC metaroce_wire)
+
+add_library(metaroce-kernel-abi MODULE
+  cm/addresses.cpp
+  cm/carrier.cpp
+  cm/channel.cpp
+  cm/commands.cpp
+  cm/device.cpp
+  cm/handshake.cpp
+  cm/id.cpp
+  cm/ids.cpp
+  cm/network.cpp
+  cm/ports.cpp
+  entries.cpp
+  files.cpp
+  host.cpp
+  uverbs.cpp
+)
+target_link_libraries(metaroce-kernel-abi PRIVATE metaroce_kernel_model metaroce_interfaces metaroce_settings)
+target_include_directories(metaroce-kernel-abi SYSTEM PRIVATE ${IBVERBS_INCLUDE_DIRS})
+target_link_options(metaroce-kernel-abi PRIVATE
+  LINKER:--as-needed,--no-undefined,-z,nodelete "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+
+add_subdirectory(preload)
+add_dependencies(metaroce-preload metaroce-kernel-abi)
+install(TARGETS metaroce-kernel-abi metaroce-preload DESTINATION lib/metaroce)

@@ -1,0 +1,158 @@
+#include "kernel-abi/cm/device.hpp"
+
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+
+#include "kernel-abi/cm/commands.hpp"
+#include "kernel-abi/entries.hpp"
+#include "kernel-abi/files.hpp"
+#include "kernel-abi/per_process.hpp"
+
+namespace metaroce::cm {
+namespace {
+
+using kernel_abi::fail;
+using namespace std::chrono_literals;
+
+ino_t inode_of(int fd) {
+  struct stat status{};
+  if (fstat(fd, &status) != 0) fail();
+  return status.st_ino;
+}
+
+class Device {
+ public:
+  int open_channel(int flags) {
+    const std::lock_guard lock(mutex_);
+    if (!epoll_) start();
+    auto [fd, write_end] = kernel_abi::open_device(kernel_abi::rdma_cm_mark, flags);
+    // Once the program has closed its end, ours reports an error.
+    if (!watch(write_end.get(), 0, inode_of(fd))) kernel_abi::abandon(fd);
+    channels_.emplace(inode_of(fd), std::move(write_end));
+    return fd;
+  }
+
+  bool try_command(int fd, kernel_abi::Bytes command) {
+    const std::lock_guard lock(mutex_);
+    const bool done =
+        execute(manager_, [this](int each) -> Channel& { return channel_of(each); }, fd, command);
+    Channel& channel = channel_of(fd);
+    channel.settle(fd);
+    if (!done) ++channel.sleepers;
+    set_timer();
+    return done;
+  }
+
+  void wake_up(int fd) {
+    const std::lock_guard lock(mutex_);
+    Channel& channel = channel_of(fd);
+    if (channel.sleepers > 0) --channel.sleepers;
+    channel.settle(fd);
+  }
+
+  // A kernel would end our connections after we have gone. We must do it before, and wait a little.
+  // Another thread may hold the lock for good if `exit` comes from a signal handler.
+  void say_goodbye() {
+    for (auto left = 250ms; left > 0ms; left -= 1ms) {
+      if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+        if (!std::exchange(leaving_, true)) manager_.disconnect_all();
+        if (!manager_.connections().disconnecting()) return;
+        set_timer();
+      }
+      std::this_thread::sleep_for(1ms);
+    }
+  }
+
+ private:
+  Channel& channel_of(int fd) {
+    const auto found = channels_.find(inode_of(fd));
+    if (found == channels_.end()) fail(EINVAL);  // Such as one from before a fork.
+    return found->second;
+  }
+
+  bool watch(int fd, uint32_t events, uint64_t channel = 0) {
+    epoll_event event{.events = events, .data = {.u64 = channel}};
+    return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
+  }
+
+  void watch_carrier(int fd) {
+    if (!watch(fd, EPOLLIN)) fail();
+    // By now the provider is loaded, so this runs before whatever it does at exit.
+    [[maybe_unused]] static const int registered = std::atexit([] {
+      kernel_abi::as_system_call([] {
+        kernel_abi::per_process<Device>().say_goodbye();
+        return 0;
+      });
+    });
+  }
+
+  void start() {
+    timer_ = link::Fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+    epoll_ = link::Fd(epoll_create1(EPOLL_CLOEXEC));
+    // The thread may do the engine's work, whose faults on user memory must reach their handler.
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t thread{};
+    const auto body = [](void* self) -> void* { return static_cast<Device*>(self)->serve(); };
+    const int error = watch(timer_.get(), EPOLLIN) ? pthread_create(&thread, nullptr, body, this) : EMFILE;
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    if (error) {
+      epoll_ = {};
+      fail(error);
+    }
+    pthread_setname_np(thread, "metaroce-cm");
+    pthread_detach(thread);
+  }
+
+  void* serve() {
+    epoll_event event{};
+    while (epoll_wait(epoll_.get(), &event, 1, -1) >= 0 || errno == EINTR) {
+      const std::lock_guard lock(mutex_);
+      // Whatever fails here is as good as a lost message.
+      kernel_abi::as_system_call([&] {
+        if (const auto closed = channels_.find(event.data.u64); closed != channels_.end()) {
+          manager_.close(closed->second);
+          channels_.erase(closed);
+        }
+        manager_.progress();
+        return 0;
+      });
+      set_timer();
+    }
+    return nullptr;
+  }
+
+  // Setting it also clears it, and it goes off at once for a time that has passed.
+  void set_timer() {
+    const auto deadline = manager_.connections().deadline().value_or(Time{}).time_since_epoch();
+    const itimerspec when{.it_value = {.tv_sec = deadline / 1s, .tv_nsec = deadline % 1s / 1ns}};
+    timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &when, nullptr);
+  }
+
+  std::mutex mutex_;
+  link::Fd epoll_;
+  link::Fd timer_;
+  std::map<ino_t, Channel> channels_;
+  Manager manager_{[this](int fd) { watch_carrier(fd); }};
+  bool leaving_ = false;
+};
+
+}  // namespace
+
+int open_channel(int flags) { return kernel_abi::per_process<Device>().open_channel(flags); }
+
+bool try_command(int fd, kernel_abi::Bytes command) {
+  return kernel_abi::per_process<Device>().try_command(fd, command);
+}
+
+void wake_up(int fd) { kernel_abi::per_process<Device>().wake_up(fd); }
+
+}  // namespace metaroce::cm

@@ -1,0 +1,59 @@
+// The ids of one process, and what librdmacm's calls do to them. One thread at a time may use it.
+#pragma once
+
+#include <map>
+
+#include "kernel-abi/cm/id.hpp"
+
+namespace metaroce::cm {
+
+class Manager final : Surroundings {
+ public:
+  explicit Manager(std::function<void(int)> watch) : network_(std::move(watch)) {}
+
+  // ids.cpp
+  Id& create(Channel& channel, uint64_t uid, Space space, bool datagram);
+  Id& find(const Channel& channel, uint32_t handle);
+  void destroy(Id& id);
+  void migrate(Id& id, Channel& channel);
+  rdma_ucm_event_resp take_event(Channel& channel);
+  void close(const Channel& channel);
+
+  // addresses.cpp
+  void bind(Id& id, const Name& name);
+  void resolve_address(Id& id, const std::optional<Name>& source, Name destination);
+  void resolve_route(Id& id);
+  void listen(Id& id, uint32_t backlog);
+
+  // handshake.cpp
+  void connect(Id& id, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
+  void accept(Id& id, uint64_t uid, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
+  void reject(Id& id, Reason reason, std::span<const uint8_t> private_data);
+  void establish(Id& id);
+  void disconnect(Id& id);
+  void disconnect_all();
+  // Takes in what has arrived, and does what is due.
+  void progress();
+  const Connections& connections() const { return connections_; }
+
+ private:
+  static Time now() { return std::chrono::steady_clock::now(); }
+  Id& add(Id id);
+  static void claim_port(Id& id);
+  Id* listener_for(const Message& request);
+
+  Token new_token() override;
+  void send(const Peer& peer, const Message& message) override { network_.send(peer, message); }
+  Admission admit(Token token, const Peer& peer, const Message& request) override;
+  void notify(Token token, Notice notice, const Message& cause) override;
+
+  Ports ports_;
+  Network network_;
+  Connections connections_{*this};
+  uint32_t next_handle_ = 0;
+  std::map<uint32_t, Id> ids_;
+  std::map<Token, Id*> by_token_;
+  std::vector<Id*> listeners_;
+};
+
+}  // namespace metaroce::cm

@@ -1,0 +1,64 @@
+#include "kernel-abi/cm/network.hpp"
+
+#include <stdexcept>
+
+#include "kernel-abi/host.hpp"
+
+namespace metaroce::cm {
+
+std::optional<Attachment> attachment_of(const wire::Address& gid, int interface) {
+  for (const kernel_abi::Device& device : kernel_abi::current_devices()) {
+    if (interface && gid.is_link_local_v6() && device.interface.index != interface) continue;
+    if (const auto index = device.gid_index(gid)) return Attachment{device, *index};
+  }
+  return std::nullopt;
+}
+
+std::optional<Attachment> first_attachment() {
+  for (const kernel_abi::Device& device : kernel_abi::current_devices()) {
+    for (const wire::Address& gid : device.gids) {
+      if (const auto index = device.gid_index(gid)) return Attachment{device, *index};
+    }
+  }
+  return std::nullopt;
+}
+
+Carrier& Network::carrier(const kernel_abi::Device& device) {
+  if (!carriers_.contains(device.interface.index)) {
+    auto made = std::make_unique<Carrier>(device.name());
+    watch_(made->descriptor());
+    carriers_.emplace(device.interface.index, std::move(made));
+  }
+  return *carriers_.at(device.interface.index);
+}
+
+std::shared_ptr<void> Network::bind(uint32_t service, const kernel_abi::Device& device) {
+  std::erase_if(services_, [](const auto& each) { return each.second.expired(); });
+  std::shared_ptr<void> binding = services_[service].lock();
+  if (!binding) services_[service] = binding = carrier(device).bind(service);
+  return binding;
+}
+
+void Network::send(const Peer& peer, const Message& message) {
+  constexpr size_t max_ways = 1024;
+  const std::pair key(peer.local, peer.remote);
+  try {
+    if (!ways_.contains(key)) {
+      const auto local = attachment_of(peer.local);
+      if (!local) return;
+      if (ways_.size() >= max_ways) ways_.clear();
+      Carrier& through = carrier(local->device);
+      ways_.emplace(key, Way{&through, through.address(local->gid_index, peer.remote)});
+    }
+    const Way& way = ways_.at(key);
+    way.carrier->send(way.address, peer.qp_number, message);
+  } catch (const std::runtime_error&) {
+    ways_.erase(key);
+  }
+}
+
+void Network::receive(const std::function<void(const Peer&, const Message&)>& deliver) {
+  for (const auto& [index, each] : carriers_) each->receive(deliver);
+}
+
+}  // namespace metaroce::cm

@@ -1,0 +1,51 @@
+// The carriers of one process: one for each device that it has used.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "kernel-abi/cm/carrier.hpp"
+#include "kernel-abi/devices.hpp"
+
+namespace metaroce::cm {
+
+// The place of one GID.
+struct Attachment {
+  kernel_abi::Device device;
+  uint8_t gid_index = 0;
+
+  const wire::Address& gid() const { return device.gids[gid_index]; }
+};
+
+// `interface`, if not 0, tells link-local addresses apart.
+std::optional<Attachment> attachment_of(const wire::Address& gid, int interface = 0);
+// The first GID of the first device that has one.
+std::optional<Attachment> first_attachment();
+
+class Network {
+ public:
+  // `watch` is told each descriptor that is readable when `receive` has something.
+  explicit Network(std::function<void(int)> watch) : watch_(std::move(watch)) {}
+
+  Carrier& carrier(const kernel_abi::Device& device);
+
+  // Shared by all in this process who bind one service.
+  std::shared_ptr<void> bind(uint32_t service, const kernel_abi::Device& device);
+
+  // What cannot be sent is lost, as it might be on the way.
+  void send(const Peer& peer, const Message& message);
+  void receive(const std::function<void(const Peer&, const Message&)>& deliver);
+
+ private:
+  struct Way {
+    Carrier* carrier;
+    Carrier::AddressHandle address;
+  };
+
+  std::function<void(int)> watch_;
+  std::map<int, std::unique_ptr<Carrier>> carriers_;  // By interface index.
+  std::map<std::pair<wire::Address, wire::Address>, Way> ways_;
+  std::map<uint32_t, std::weak_ptr<void>> services_;
+};
+
+}  // namespace metaroce::cm

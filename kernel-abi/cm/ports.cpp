@@ -1,0 +1,90 @@
+#include "kernel-abi/cm/ports.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <string>
+
+#include "kernel-abi/cm/random.hpp"
+
+namespace metaroce::cm {
+namespace {
+
+using kernel_abi::fail;
+
+constexpr unsigned first_ephemeral = 32768;
+constexpr unsigned ephemeral_count = 28160;
+
+// A socket on which `call`, bind or connect, has succeeded with `name`; or none.
+link::Fd try_name(decltype(::connect) call, const std::string& name) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = ("metaroce/cm/" + name).copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  link::Fd fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!fd) fail();
+  const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + length;
+  return call(fd.get(), reinterpret_cast<const sockaddr*>(&address), size) == 0 ? std::move(fd) : link::Fd();
+}
+
+Ports::Claim try_port(Space space, uint16_t port, std::span<const wire::Address> addresses,
+                      std::span<const wire::Address> overlapping) {
+  const auto name = [&](const wire::Address& address) {
+    return std::to_string(static_cast<int>(space)) + '/' + address.to_string() + '/' + std::to_string(port);
+  };
+  auto held = std::make_shared<std::vector<link::Fd>>();
+  for (const wire::Address& address : addresses) {
+    if (!held->emplace_back(try_name(::bind, name(address)))) return nullptr;
+  }
+  // Taking comes before looking, so of two processes in a race at least one sees the other.
+  for (const wire::Address& address : overlapping) {
+    if (try_name(::connect, name(address))) return nullptr;
+  }
+  return held;
+}
+
+// The first ephemeral multiple of `step` that `take` accepts, from a random start.
+uint16_t search(unsigned step, auto take) {
+  const unsigned start = random_number() % (ephemeral_count / step) * step;
+  for (unsigned offset = 0; offset < ephemeral_count; offset += step) {
+    const uint16_t port = first_ephemeral + (start + offset) % ephemeral_count;
+    if (take(port)) return port;
+  }
+  fail(EADDRNOTAVAIL);
+}
+
+}  // namespace
+
+Ports::Claim Ports::bind(Space space, uint16_t& port, std::span<const wire::Address> addresses,
+                         std::span<const wire::Address> overlapping) {
+  Claim claim;
+  const auto take = [&](uint16_t each) {
+    return (claim = try_port(space, each, addresses, overlapping)) != nullptr;
+  };
+  if (port == 0) {
+    port = search(1, take);
+  } else if (!take(port)) {
+    fail(EADDRINUSE);
+  }
+  return claim;
+}
+
+Ports::Claim Ports::lend(uint16_t& port) {
+  auto block = std::ranges::find_if(blocks_, [](const auto& each) { return !each.second.lent.all(); });
+  if (block == blocks_.end()) {
+    link::Fd name;
+    const uint16_t first = search(block_size, [&](uint16_t each) {
+      name = try_name(::bind, "block/" + std::to_string(each));
+      return static_cast<bool>(name);
+    });
+    block = blocks_.emplace(first, Block{std::move(name)}).first;
+  }
+  unsigned index = 0;
+  while (block->second.lent[index]) ++index;
+  block->second.lent.set(index);
+  port = block->first + index;
+  return {this, [block, index](Ports* ports) {
+            if (block->second.lent.reset(index).none()) ports->blocks_.erase(block);
+          }};
+}
+
+}  // namespace metaroce::cm

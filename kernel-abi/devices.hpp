@@ -1,0 +1,43 @@
+// Which interfaces are devices, and what their GID tables hold.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "transport/link/interfaces.hpp"
+
+namespace metaroce::kernel_abi {
+
+constexpr size_t gid_table_length = 32;
+constexpr char device_prefix[] = "metaroce_";
+
+struct Device {
+  link::Interface interface;
+  std::array<uint8_t, 8> guid{};
+  std::array<wire::Address, gid_table_length> gids{};  // An unused entry is all zeros.
+
+  std::string name() const { return device_prefix + interface.name; }
+  std::optional<uint8_t> gid_index(const wire::Address& address) const;
+};
+
+// The devices of one process. Like a NIC, each stays while its interface does, even if that goes down,
+// and an address keeps its GID index.
+class DeviceTable {
+ public:
+  // `wanted` names the interfaces to offer, in order. Empty: every one that is up with an address.
+  explicit DeviceTable(std::vector<std::string> wanted) : wanted_(std::move(wanted)) {}
+
+  // `default_route` gives that route's interface. It is called only when the order depends on it.
+  const std::vector<Device>& update(std::span<const link::Interface> interfaces, int (*default_route)());
+
+ private:
+  std::vector<link::Interface> choose(std::span<const link::Interface> interfaces) const;
+
+  std::vector<std::string> wanted_;
+  std::vector<Device> devices_;
+};
+
+}  // namespace metaroce::kernel_abi

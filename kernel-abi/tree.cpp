@@ -1,0 +1,107 @@
+#include "kernel-abi/tree.hpp"
+
+#include <algorithm>
+#include <string_view>
+
+#include "kernel-abi/entries.hpp"
+
+namespace metaroce::kernel_abi {
+namespace {
+
+using Kind = Node::Kind;
+
+// Far above the numbers that a kernel gives its own devices.
+constexpr long first_uverbs_number = 10000;
+
+// Is told the whole tree, leaf by leaf, and keeps what lies at one path.
+class Finder {
+ public:
+  explicit Finder(std::string_view path) : wanted_(path) {}
+
+  // Whether anything in `folder` could matter.
+  bool enter(const std::string& folder) {
+    add(folder, Kind::folder);
+    return wanted_.starts_with(folder);
+  }
+
+  void file(const std::string& path, const std::string& line) { add(path, Kind::file, line + '\n'); }
+
+  void add(std::string_view path, Kind kind, const std::string& text = {}) {
+    if (!path.starts_with(wanted_)) return;
+    path.remove_prefix(wanted_.size());
+    if (!path.empty() && path[0] != '/') return;
+    if (!found) found = path.empty() ? Node{kind, text} : Node{};
+    if (path.empty()) return;
+    const size_t end = path.find('/', 1);
+    const std::string name(path.substr(1, end - 1));
+    if (std::ranges::count(found->children, name, &Node::Child::name) > 0) return;
+    found->children.push_back({name, end == std::string_view::npos ? kind : Kind::folder});
+  }
+
+  std::optional<Node> found;
+
+ private:
+  std::string_view wanted_;
+};
+
+// As in "fe80:0000:0000:0001".
+std::string in_groups(std::span<const uint8_t> bytes) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string text;
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (i > 0 && i % 2 == 0) text += ':';
+    text += {digits[bytes[i] >> 4], digits[bytes[i] & 15]};
+  }
+  return text;
+}
+
+void describe_port(Finder& tree, const std::string& port, const Device& device) {
+  if (!tree.enter(port)) return;
+  const link::Interface& interface = device.interface;
+  tree.file(port + "/state", interface.carrier ? "4: ACTIVE" : "1: DOWN");
+  tree.file(port + "/phys_state", interface.carrier ? "5: LinkUp"
+                                  : interface.up    ? "2: Polling"
+                                                    : "3: Disabled");
+  tree.file(port + "/link_layer", "Ethernet");
+  tree.file(port + "/lid", "0x0");
+  tree.file(port + "/pkeys/0", "0xffff");
+  for (size_t i = 0; i < device.gids.size(); ++i) {
+    const auto in = [&](const char* folder) { return port + folder + std::to_string(i); };
+    tree.file(in("/gids/"), in_groups(device.gids[i].bytes));
+    tree.file(in("/gid_attrs/types/"), "RoCE v2");  // The only type whose GIDs are IP addresses.
+    tree.file(in("/gid_attrs/ndevs/"), device.gids[i].is_unspecified() ? "" : interface.name);
+  }
+}
+
+void describe(Finder& tree, const Device& device) {
+  const std::string uverbs = "/uverbs" + std::to_string(first_uverbs_number + device.interface.index);
+  tree.add(device_nodes + uverbs, Kind::uverbs);
+  tree.file(verbs_class + uverbs + "/ibdev", device.name());
+  tree.file(verbs_class + uverbs + "/abi_version", "1");
+  // With no device number, libibverbs neither compares it nor waits for udev.
+  tree.file(verbs_class + uverbs + "/dev", "0:0");
+
+  const std::string root = device_class + ('/' + device.name());
+  if (!tree.enter(root)) return;
+  tree.file(root + "/node_type", "1: CA");
+  tree.file(root + "/node_guid", in_groups(device.guid));
+  tree.file(root + "/sys_image_guid", in_groups(device.guid));
+  tree.file(root + "/node_desc", "MetaRoCE on " + device.interface.name);
+  tree.file(root + "/device/numa_node", "-1");
+  tree.add(root + "/device/net/" + device.interface.name, Kind::folder);
+  tree.add(root + "/device/infiniband_verbs" + uverbs, Kind::folder);
+  describe_port(tree, root + "/ports/1", device);
+}
+
+}  // namespace
+
+std::optional<Node> find_node(std::span<const Device> devices, const std::string& path) {
+  Finder tree(path);
+  tree.add(device_class, Kind::folder);
+  for (const Device& device : devices) describe(tree, device);
+  tree.file(verbs_class + std::string("/abi_version"), "6");
+  tree.add(device_nodes + std::string("/rdma_cm"), Kind::rdma_cm);
+  return std::move(tree.found);
+}
+
+}  // namespace metaroce::kernel_abi
