@@ -19,6 +19,8 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(transport)
 add_subdirectory(provider)
+add_subdirectory(kernel-abi)
+add_subdirectory(tools/command)
 add_subdirectory(tools/lab)
 add_subdirectory(tools/python)
 

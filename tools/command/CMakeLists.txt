@@ -1,0 +1,28 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+# The distribution's own Python is the one that has its packages.
+find_program(METAROCE_PYTHON python3 HINTS /usr/bin REQUIRED)
+
+set(sanitizer_preload "")
+if(METAROCE_SANITIZE MATCHES "(a)ddress|(t)hread")
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=lib${CMAKE_MATCH_1}${CMAKE_MATCH_2}san.so
+                  OUTPUT_VARIABLE sanitizer_preload OUTPUT_STRIP_TRAILING_WHITESPACE)
+  string(APPEND sanitizer_preload ":")
+endif()
+
+add_executable(metaroce
+  arguments.cpp
+  env.cpp
+  environment.cpp
+  main.cpp
+  process.cpp
+  python.cpp
+  run.cpp
+)
+target_link_libraries(metaroce PRIVATE CLI11::CLI11 fmt::fmt metaroce_interfaces metaroce_settings)
+target_compile_definitions(metaroce PRIVATE METAROCE_VERSION="${PROJECT_VERSION}"
+  METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}")
+# It runs once, and optimising it would take longer than the rest of the command.
+set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+install(TARGETS metaroce DESTINATION bin)
+add_dependencies(metaroce metaroce-preload)

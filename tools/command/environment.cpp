@@ -1,0 +1,63 @@
+#include "tools/command/environment.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "transport/link/interfaces.hpp"
+#include "transport/settings/settings.hpp"
+
+namespace metaroce::command {
+namespace {
+
+// Throws unless one of `wanted` is an interface of this host.
+void require_any(const std::vector<std::string>& wanted, const char* place) {
+  std::vector<std::string> present;
+  for (const auto& each : link::list_interfaces(link::Speeds::skip)) present.push_back(each.name);
+  if (wanted.empty() || std::ranges::find_first_of(wanted, present) != wanted.end()) return;
+  throw settings::Error(fmt::format("{}: there is no network interface '{}'; choose among {}", place,
+                                    fmt::join(wanted, "' or '"), fmt::join(present, ", ")));
+}
+
+void add_preload(Environment& environment) {
+  const std::filesystem::path preload = prefix() / "lib/metaroce/libmetaroce-preload.so";
+  if (!exists(preload)) {
+    throw std::runtime_error(
+        fmt::format("{} is missing; build or install all of metaroce", preload.string()));
+  }
+  if (preload.string().find_first_of(":;$") != std::string::npos) {
+    throw std::runtime_error(
+        fmt::format("the dynamic loader cannot take ':', ';' or '$' in {}; move metaroce", preload.string()));
+  }
+  // A space separates the entries of LD_PRELOAD, but not those of the search path.
+  const bool search = preload.string().find(' ') != std::string::npos;
+  if (search) environment["LD_LIBRARY_PATH"] = with_entry("LD_LIBRARY_PATH", preload.parent_path());
+  // A sanitized build works in a stock program only if the sanitizer's runtime is loaded first.
+  environment["LD_PRELOAD"] =
+      with_entry("LD_PRELOAD", METAROCE_SANITIZER_PRELOAD + (search ? preload.filename() : preload).string());
+}
+
+}  // namespace
+
+void declare_devices(Arguments& arguments, std::vector<std::string>& interfaces) {
+  arguments.option("--dev", interfaces, "Offer only this interface's device; repeat it for several");
+}
+
+Environment device_environment(const std::vector<std::string>& interfaces) {
+  Environment environment;
+  for (const std::string& name : interfaces) require_any({name}, "--dev");
+  if (!interfaces.empty()) {
+    const auto& value = environment["METAROCE_DEVICES"] = fmt::to_string(fmt::join(interfaces, ","));
+    setenv("METAROCE_DEVICES", value.c_str(), 1);
+  }
+  // One file may serve hosts that each have only some of its interfaces.
+  require_any(settings::load().devices, "the setting `devices`");
+
+  add_preload(environment);
+  environment["RDMAV_DRIVERS"] = with_entry("RDMAV_DRIVERS", prefix() / "lib/libmetaroce");
+  return environment;
+}
+
+}  // namespace metaroce::command

@@ -1,0 +1,14 @@
+// Each subcommand declares its options, parses them, does its work and returns the exit status.
+// An exception that it lets out is printed as one line.
+#pragma once
+
+#include "tools/command/arguments.hpp"
+
+namespace metaroce::command {
+
+int run(Arguments& arguments);
+int env(Arguments& arguments);
+// Hands the whole command line to the Python package.
+int python(Arguments& arguments);
+
+}  // namespace metaroce::command
