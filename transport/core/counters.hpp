@@ -74,6 +74,13 @@
 
 namespace metaroce::core {
 
+// The data packets of one flow or one plane.
+struct Traffic {
+  uint64_t sent = 0;
+  uint64_t lost = 0;
+  uint64_t marked = 0;
+};
+
 struct Counters {
 #define METAROCE_FIELD(name, help) uint64_t name = 0;
   METAROCE_COUNTERS(METAROCE_FIELD)

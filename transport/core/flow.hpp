@@ -1,5 +1,6 @@
 #pragma once
 
+#include "transport/core/counters.hpp"
 #include "transport/core/metaroce_cc.h"
 #include "transport/core/rtt.hpp"
 #include "transport/core/tx_flow.hpp"
@@ -11,6 +12,7 @@ struct Flow {
   TxFlow tracker;
   Rtt rtt;
   metaroce_cc_flow signals{};
+  Traffic traffic;
 
   Time sent_at;              // The latest transmission, from which the timer runs.
   Time expires = never;      // The timer, while anything is in flight.

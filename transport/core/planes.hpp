@@ -16,6 +16,8 @@ class Planes {
 
   size_t size() const { return planes_.size(); }
   const wire::Path& path(size_t plane) const { return planes_[plane].path; }
+  Traffic& traffic(size_t plane) { return planes_[plane].traffic; }
+  const Traffic& traffic(size_t plane) const { return planes_[plane].traffic; }
   bool is_working(size_t plane) const { return (working() >> plane & 1) != 0; }
   // Where none works, any may be tried.
   bool is_usable(size_t plane) const { return working() == 0 || is_working(plane); }
@@ -40,6 +42,7 @@ class Planes {
  private:
   struct Plane {
     wire::Path path;
+    Traffic traffic;
     Time heard_at = Time::min();
     Time failed_at = Time::min();
   };

@@ -213,6 +213,7 @@ bool Sender::emit(Output& output, size_t index, const Sent& sent, Draft& draft) 
   output.commit();
 
   ++context_.counters.data_sent;
+  tally(flow, &Traffic::sent, 1);
   packet_size_ = size;
   flow.unrequested = meth.ack_request ? 0 : flow.unrequested + 1;
   if (flow.sent_at != context_.now || flow.expires == never) flow.expires = context_.now + timeout(flow);

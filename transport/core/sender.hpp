@@ -61,6 +61,10 @@ class Sender {
   uint32_t outstanding() const;
   uint64_t backlog() const;
   uint32_t desired_rate() const;
+  void tally(Flow& flow, uint64_t Traffic::* what, uint32_t packets) {
+    flow.traffic.*what += packets;
+    planes_.traffic(flow.plane).*what += packets;
+  }
 
   // sender_acks.cpp
   bool accepts(const Flow& flow, const wire::Ack& ack);

@@ -92,6 +92,7 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
       });
   context_.counters.brnr_bits_received += refused;
   context_.counters.ce_reported += ack.ce_count;
+  tally(flow, &Traffic::marked, ack.ce_count);
   if (delivered + refused != 0) {
     progress();
     flow.timeouts = 0;
@@ -122,6 +123,7 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
 
 void Sender::count_losses(size_t index, Losses losses) {
   if (losses.packets == 0) return;
+  tally(flows_[index], &Traffic::lost, losses.packets);
   flows_[index].signals.events.lost += losses.packets;
   flows_[index].signals.events.lost_in_runs += losses.in_runs;
   window_.lost(index, losses.packets);
