@@ -153,6 +153,7 @@ TEST_CASE("What is refused or overflows is counted") {
   Loop loop;
   send(*loop.link, loop.route, packet(0, 65530));
   CHECK(loop.link->counters().tx_dropped == 1);
+  CHECK(loop.link->counters().tx_too_large == 1);
 
   set_option(loop.slot.socket, SOL_SOCKET, SO_RCVBUF, 1);
   for (int i = 0; i < 20; ++i) send(*loop.link, loop.route, packet(0, 40000));

@@ -29,6 +29,7 @@ struct Counters {
   uint64_t tx_bytes = 0;
   uint64_t tx_calls = 0;
   uint64_t tx_dropped = 0;  // The kernel refused them: no route, no buffer, too large.
+  uint64_t tx_too_large = 0;  // Of those, the ones that did not fit the interface's MTU.
   uint64_t rx_packets = 0;
   uint64_t rx_bytes = 0;
   uint64_t rx_overflow = 0;  // Batches that a full socket dropped.
@@ -46,6 +47,8 @@ class Link {
   virtual void commit() = 0;
   // Sends what was committed. It never blocks: what the kernel refuses is a counted loss.
   virtual void flush() = 0;
+  // The UDP source port that packets with this entropy leave from.
+  virtual uint16_t source_port(uint16_t entropy) { return entropy; }
 
   // What has arrived, if anything; valid until the next call. It never blocks.
   virtual std::span<const Batch> receive() = 0;

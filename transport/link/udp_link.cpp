@@ -16,6 +16,7 @@ class UdpLink final : public Link {
   }
   void commit() override { sender_.commit(); }
   void flush() override { sender_.flush(); }
+  uint16_t source_port(uint16_t entropy) override { return sender_.source_port(entropy); }
 
   std::span<const Batch> receive() override { return receiver_.receive(); }
   int descriptor() const override { return receiver_.descriptor(); }

@@ -65,6 +65,7 @@ void UdpSender::flush() {
   counters_.tx_packets += sent;
   counters_.tx_bytes += std::min(sent * stride_, used_);
   counters_.tx_dropped += packets_ - sent;
+  if (sent == 0 && errno == EMSGSIZE) counters_.tx_too_large += packets_;
   packets_ = 0;
   used_ = 0;
 }

@@ -21,6 +21,7 @@ class UdpSender {
   std::span<std::byte> reserve(const wire::Route& route, size_t size);
   void commit();
   void flush();
+  uint16_t source_port(uint16_t entropy) { return bound_port(sources_.socket_for(entropy)); }
 
  private:
   void aim(const wire::Route& route);

@@ -16,6 +16,7 @@ class LinkWrapper : public Link {
   }
   void commit() override { inner_->commit(); }
   void flush() override { inner_->flush(); }
+  uint16_t source_port(uint16_t entropy) override { return inner_->source_port(entropy); }
   std::span<const Batch> receive() override { return inner_->receive(); }
   int descriptor() const override { return inner_->descriptor(); }
   void hand_on(const wire::Route& route, std::span<const std::byte> packet) override {

@@ -1,0 +1,136 @@
+#include "transport/monitor/service.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <fstream>
+#include <random>
+#include <set>
+
+#include "transport/link/system.hpp"
+#include "transport/link/unix_socket.hpp"
+
+namespace metaroce::monitor {
+namespace {
+
+using link::Fd;
+using std::chrono::milliseconds;
+
+constexpr milliseconds patience(3000);
+
+// Then come the process ID and a random number, since containers may share a network and not their IDs.
+std::string name_prefix() { return "metaroce/report/" + std::to_string(geteuid()) + "/"; }
+
+bool await(int fd, milliseconds time) {
+  pollfd polled{fd, POLLIN};
+  const auto end = std::chrono::steady_clock::now() + time;
+  for (;;) {
+    const auto left = std::chrono::ceil<milliseconds>(end - std::chrono::steady_clock::now());
+    const int ready = poll(&polled, 1, std::max<int>(left.count(), 0));
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+  }
+}
+
+std::set<std::string> listening_names() {
+  std::ifstream sockets("/proc/thread-self/net/unix");
+  if (!sockets) throw link::system_error("read /proc/net/unix");
+  const std::string marker = " @" + name_prefix();
+  std::set<std::string> names;
+  for (std::string line; std::getline(sockets, line);) {
+    if (const size_t at = line.find(marker); at != std::string::npos) names.insert(line.substr(at + 2));
+  }
+  return names;
+}
+
+std::string contents_of(int file) {
+  struct stat status{};
+  fstat(file, &status);
+  std::string text(status.st_size, '\0');
+  text.resize(std::max<ssize_t>(pread(file, text.data(), text.size(), 0), 0));
+  return text;
+}
+
+}  // namespace
+
+Service::Service(std::function<std::string(Question)> answer)
+    : answer_(std::move(answer)), user_(geteuid()), stop_(eventfd(0, EFD_CLOEXEC)) {
+  const std::string name =
+      name_prefix() + std::to_string(getpid()) + "/" + std::to_string(std::random_device()());
+  listener_ = link::listen_at(name, SOCK_SEQPACKET);
+  if (!listener_ || !stop_) throw link::system_error("open the socket for `metaroce stat`");
+  // The thread inherits the mask: the program's signals are not for it.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+  thread_ = std::thread(&Service::run, this);
+}
+
+Service::~Service() {
+  const link::NoCancel no_cancel;
+  eventfd_write(stop_.get(), 1);
+  thread_.join();
+}
+
+void Service::run() {
+  pthread_setname_np(pthread_self(), "metaroce-stat");
+  for (;;) {
+    std::array<pollfd, 2> polled{{{stop_.get(), POLLIN}, {listener_.get(), POLLIN}}};
+    poll(polled.data(), polled.size(), -1);
+    if (polled[0].revents != 0 || (polled[1].revents & POLLNVAL) != 0) return;
+    const Fd reader = link::accept_from(listener_.get());
+    if (!reader) {
+      await(stop_.get(), milliseconds(100));  // The process may have no descriptor left.
+    } else if (link::peer_user(reader.get()) == user_) {
+      serve(reader.get());
+    }
+  }
+}
+
+void Service::serve(int reader) {
+  Question question{};
+  if (!await(reader, patience) || recv(reader, &question, sizeof question, 0) != sizeof question) return;
+  try {
+    const std::string text = answer_(question);
+    const Fd file(memfd_create("metaroce-report", MFD_CLOEXEC));
+    if (write(file.get(), text.data(), text.size()) == std::ssize(text)) {
+      link::send_parcel(reader, 0, {file.get()});
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory, the reader goes without.
+  }
+}
+
+std::vector<Answer> ask_all(Question question) {
+  // All are asked before any is awaited, so that stopped ones cost one wait between them.
+  std::vector<std::pair<pid_t, Fd>> asked;
+  for (const std::string& name : listening_names()) {
+    Fd connection = link::connect_to(name, SOCK_SEQPACKET);
+    if (!connection && errno == EMFILE) throw link::system_error("ask the MetaRoCE processes");
+    if (!connection || link::peer_user(connection.get()) != geteuid()) continue;
+    send(connection.get(), &question, sizeof question, MSG_NOSIGNAL);
+    asked.emplace_back(std::strtol(&name[name_prefix().size()], nullptr, 10), std::move(connection));
+  }
+  std::vector<Answer> answers;
+  milliseconds wait = patience;
+  for (const auto& [pid, connection] : asked) {
+    if (!await(connection.get(), wait)) {
+      answers.push_back({pid});
+      wait = {};
+    } else if (const auto parcel = link::receive_parcel(connection.get());
+               parcel && !parcel->descriptors.empty()) {
+      answers.push_back({pid, contents_of(parcel->descriptors[0].get())});
+    }
+  }
+  std::ranges::sort(answers, {}, &Answer::pid);
+  return answers;
+}
+
+}  // namespace metaroce::monitor

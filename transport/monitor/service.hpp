@@ -1,0 +1,50 @@
+// How a process tells its user what it is doing.
+//
+// It listens on an abstract Unix socket. A reader sends one byte, and gets a memory file with the
+// answer, so that a slow reader holds nothing up.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "transport/link/fd.hpp"
+
+namespace metaroce::monitor {
+
+enum class Question : char {
+  report = 'r',  // The whole report, as JSON.
+  totals = 't',  // A line "INTERFACE COUNTER VALUE" for each counter of each device.
+};
+
+// Answers processes of the same user, from a thread that otherwise sleeps.
+class Service {
+ public:
+  // Throws link::Error or std::system_error.
+  explicit Service(std::function<std::string(Question)> answer);
+  ~Service();
+
+ private:
+  void run();
+  void serve(int reader);
+
+  std::function<std::string(Question)> answer_;
+  uid_t user_;
+  link::Fd listener_;
+  link::Fd stop_;
+  std::thread thread_;
+};
+
+struct Answer {
+  pid_t pid = 0;
+  std::optional<std::string> text;  // None: it did not answer in time, as when it is stopped.
+};
+
+// Asks every process of this user in this network namespace. Throws link::Error.
+std::vector<Answer> ask_all(Question question);
+
+}  // namespace metaroce::monitor
