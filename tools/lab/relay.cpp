@@ -20,20 +20,17 @@
 #include <cstdio>
 #include <map>
 #include <random>
-#include <system_error>
 #include <vector>
+
+#include "tools/lab/checked.hpp"
 
 namespace {
 
+using metaroce::lab::checked;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 using Frame = std::vector<uint8_t>;
 
 Milliseconds now() { return std::chrono::steady_clock::now().time_since_epoch(); }
-
-int checked(int result, const char* what) {
-  if (result < 0) throw std::system_error(errno, std::generic_category(), what);
-  return result;
-}
 
 struct Conditions {
   double rate_mbps = 0, burst_bytes = 0, queue_ms = 0, ecn_ms = 0, delay_ms = 0, reorder = 0, reorder_ms = 0;

@@ -1,12 +1,12 @@
 """A program running in the background, with its output kept."""
 
+import contextlib
 import os
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
 
 from metaroce import Error
 
@@ -17,37 +17,69 @@ class Failed(Error):
     """A program failed or did not do what was awaited. The message holds its output."""
 
 
+class Output:
+    """A file, unlike a pipe, never fills up and holds up the program."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile("a+b")
+        self._passed_on = 0
+
+    def text(self) -> str:
+        return self._read(0).decode(errors="replace")
+
+    def new_lines(self, whole: bool) -> list[str]:
+        """Those since the last call. With `whole`, also a last one that has no end."""
+        data = self._read(self._passed_on)
+        data = data if whole else data[:data.rfind(b"\n") + 1]
+        self._passed_on += len(data)
+        return data.decode(errors="replace").splitlines()
+
+    def _read(self, offset: int) -> bytes:
+        return os.pread(self.file.fileno(), max(os.fstat(self.file.fileno()).st_size - offset, 0), offset)
+
+
 class Process:
     def __init__(self, argv: list[str], title: str) -> None:
         self.title = title
-        # Files, unlike pipes, never fill up and can be read while the program runs.
-        self._out, self._err = tempfile.TemporaryFile("a+b"), tempfile.TemporaryFile("a+b")
-        self.popen = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=self._out, stderr=self._err)
+        self.output, self.errors = Output(), Output()
+        self.popen = subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=self.output.file, stderr=self.errors.file
+        )
         self.pid = self.popen.pid
 
     @property
     def stdout(self) -> str:
-        return _contents(self._out)
+        return self.output.text()
 
     @property
     def stderr(self) -> str:
-        return _contents(self._err)
+        return self.errors.text()
 
     @property
     def returncode(self) -> int | None:
         """None while it runs."""
         return self.popen.poll()
 
+    def send_line(self, line: str) -> None:
+        assert self.popen.stdin
+        with contextlib.suppress(BrokenPipeError):  # Whoever waits for the program learns why it has ended.
+            os.write(self.popen.stdin.fileno(), f"{line}\n".encode())
+
+    def end_input(self) -> None:
+        assert self.popen.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self.popen.stdin.close()
+
     def wait(self, timeout: float = TIME_LIMIT, check: bool = True) -> "Process":
         """Ends the program's input and waits for it. With `check`, it must succeed."""
+        self.end_input()
         try:
-            self.popen.communicate(timeout=timeout)
+            self.popen.wait(timeout)
         except subprocess.TimeoutExpired:
             self.kill()
-            raise self._failure(f"did not end in {timeout:g} s") from None
-        self.popen.stdin = None
+            raise self.failure(f"did not end in {timeout:g} s") from None
         if check and self.returncode != 0:
-            raise self._failure(f"ended with status {self.returncode}")
+            raise self.failure(f"ended with status {self.returncode}")
         return self
 
     def wait_until(self, condition: Callable[[], bool], what: str, timeout: float = TIME_LIMIT) -> None:
@@ -58,9 +90,9 @@ class Process:
             if condition():
                 return
             if status is not None:
-                raise self._failure(f"ended with status {status} before {what}")
+                raise self.failure(f"ended with status {status} before {what}")
             if time.monotonic() > deadline:
-                raise self._failure(f"ran for {timeout:g} s without {what}")
+                raise self.failure(f"ran for {timeout:g} s without {what}")
             time.sleep(0.02)
 
     def wait_for_output(self, text: str, timeout: float = TIME_LIMIT) -> None:
@@ -68,7 +100,7 @@ class Process:
 
     def wait_for_port(self, port: int, timeout: float = TIME_LIMIT) -> None:
         """Waits until something listens on this TCP port of the program's host."""
-        self.wait_until(lambda: port in _listening_ports(self.pid), f"listening on port {port}", timeout)
+        self.wait_until(lambda: port in listening_ports(self.pid), f"listening on port {port}", timeout)
 
     def kill(self) -> None:
         self.popen.kill()
@@ -76,19 +108,15 @@ class Process:
 
     def close(self) -> None:
         self.kill()
-        for file in (self.popen.stdin, self._out, self._err):
-            if file:
-                file.close()
+        self.end_input()
+        self.output.file.close()
+        self.errors.file.close()
 
-    def _failure(self, what: str) -> Failed:
+    def failure(self, what: str) -> Failed:
         return Failed(f"{self.title} {what}\n{self.stdout[-4000:]}{self.stderr[-4000:]}".rstrip())
 
 
-def _contents(file: IO[bytes]) -> str:
-    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
-
-
-def _listening_ports(pid: int) -> set[int]:
+def listening_ports(pid: int) -> set[int]:
     """Those of the network namespace that a process is in, once it has left ours."""
     ports: set[int] = set()
     try:
