@@ -21,6 +21,7 @@ add_subdirectory(transport)
 add_subdirectory(provider)
 add_subdirectory(kernel-abi)
 add_subdirectory(tools/command)
+add_subdirectory(tools/bench)
 add_subdirectory(tools/lab)
 add_subdirectory(tools/python)
 

@@ -8,6 +8,8 @@ from metaroce import Error
 
 # Each module has `main(arguments: list[str]) -> int`.
 SUBCOMMANDS: dict[str, str] = {
+    "lab": "metaroce.lab.cli",
+    "bench": "metaroce.bench.cli",
 }
 
 

@@ -1,0 +1,98 @@
+"""Stock perftest over MetaRoCE."""
+
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from metaroce import Error, installation
+from metaroce.bench.row import FAIRNESS, GOODPUT, MEDIAN, MESSAGES, P99, RESENT, Sample
+from metaroce.lab import Fabric, Host, Process
+from metaroce.lab.host import Command
+
+FIRST_PORT = 18515
+Settings = dict[str, str]
+
+
+def start(fabric: Fabric, host: Host, argv: Command, settings: Settings | None = None) -> Process:
+    planes = {"METAROCE_PLANES": fabric.prefixes()} if fabric.planes > 1 else {}
+    return host.start([installation.command(), "run", "--", *argv], planes | (settings or {}))
+
+
+def result_line(program: Process, columns: int) -> list[float]:
+    """The figures under perftest's heading."""
+    for line in reversed(program.stdout.partition("#bytes")[2].splitlines()):
+        try:
+            if len(figures := [float(word) for word in line.split()]) >= columns:
+                return figures
+        except ValueError:
+            continue
+    raise Error(f"{program.title} printed no result\n{program.stdout}")
+
+
+def jain(shares: Sequence[float]) -> float:
+    return sum(shares) ** 2 / (len(shares) * sum(share**2 for share in shares)) if any(shares) else 0
+
+
+def resent_percent(reports: Path) -> float:
+    counters = [json.loads(report.read_text())["counters"] for report in reports.iterdir()]
+    sent = sum(each["data_sent"] for each in counters)
+    if not sent:
+        raise Error("no process reported a packet sent over MetaRoCE")
+    return float(100 * sum(each["resent"] for each in counters) / sent)
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    program: str = "ib_write_bw"
+    size: int = 65536
+    qps: int = 1
+    margin: int = 1  # Seconds before and after those that count.
+    controller: str | None = None
+
+    def run(
+        self,
+        fabric: Fabric,
+        seconds: int,
+        pairs: Sequence[tuple[Host, Host]] | None = None,
+        meanwhile: Callable[[Process], None] | None = None,
+    ) -> Sample:
+        """Runs a server and a client for each of `pairs` at once. `meanwhile` is given the first client."""
+        pairs = pairs or [(fabric.hosts[0], fabric.hosts[1])]
+        duration = seconds + 2 * self.margin
+        argv = f"{self.program} -F -s {self.size} -q {self.qps} -D {duration} -f {self.margin}".split()
+        with tempfile.TemporaryDirectory() as reports:
+
+            def launch(host: Host, index: int, *peer: str) -> Process:
+                settings = {"METAROCE_REPORT": f"{reports}/{host.name}.{index}.json"}
+                if self.controller:
+                    settings["METAROCE_CONTROLLER"] = self.controller
+                return start(fabric, host, [*argv, "-p", FIRST_PORT + index, *peer], settings)
+
+            servers = [launch(server, index) for index, (server, _) in enumerate(pairs)]
+            for index, process in enumerate(servers):
+                process.wait_for_port(FIRST_PORT + index)
+            clients = [launch(host, index, peer.address()) for index, (peer, host) in enumerate(pairs)]
+            if meanwhile:
+                meanwhile(clients[0])
+            for process in clients + servers:
+                process.wait(duration + 60)
+            resent = resent_percent(Path(reports))
+
+        # MiB/s has more digits than Gbit/s at the lab's rates.
+        results = [result_line(client, 5) for client in clients]
+        rates = [result[3] * 2**20 * 8e-9 for result in results]
+        messages = sum(result[4] for result in results)
+        return {GOODPUT: sum(rates), MESSAGES: messages, FAIRNESS: jain(rates), RESENT: resent}
+
+
+def latency(fabric: Fabric, program: str, size: int, iterations: int) -> Sample:
+    """Half a round trip."""
+    argv: Command = [program, "-s", size, "-n", iterations, "-F"]
+    server = start(fabric, fabric.hosts[0], argv)
+    server.wait_for_port(FIRST_PORT)
+    client = start(fabric, fabric.hosts[1], [*argv, fabric.hosts[0].address()]).wait()
+    server.wait()
+    result = result_line(client, 9)
+    return {MEDIAN: result[4], P99: result[7]}

@@ -1,0 +1,92 @@
+"""Two hosts joined directly, where the cores are the limit."""
+
+from functools import partial
+
+from metaroce.bench import peers, perftest
+from metaroce.bench.peers import CEILING
+from metaroce.bench.perftest import Bandwidth
+from metaroce.bench.row import GOODPUT, MEDIAN, MESSAGES, OURS, P99
+from metaroce.bench.row import Figure, Row, Sample, Trial, at_least, at_most
+from metaroce.lab import Fabric
+
+MIB = 1 << 20
+ROUND_TRIPS_A_SECOND = 30_000
+
+
+def ucx(case: str, test: str, size: int, pace: int) -> Trial:
+    """ucx_perftest counts iterations, of which it does about `pace` a second."""
+    return Trial(case, f"UCX {test}", lambda fabric, seconds: peers.ucx(fabric, test, size, pace * seconds))
+
+
+def latency(case: str, program: str) -> Trial:
+    def measure(fabric: Fabric, seconds: int) -> Sample:
+        return perftest.latency(fabric, program, 8, ROUND_TRIPS_A_SECOND * seconds)
+
+    return Trial(case, OURS, measure)
+
+
+WRITE = Trial("Write", OURS, Bandwidth(size=MIB).run)
+SMALL_MTU = partial(Fabric, mtu=1500)
+
+ROWS = [
+    Row(
+        "write",
+        "ib_write_bw, 1 MiB",
+        [GOODPUT],
+        [
+            WRITE,
+            Trial("Write", CEILING, peers.udp_ceiling),
+            ucx("Write", "tag_bw", MIB, 2000),
+            ucx("Write", "ucp_put_bw", MIB, 300),
+            Trial("Write", "TCP cubic", partial(peers.tcp, congestion_control="cubic")),
+        ],
+        [
+            at_least(Figure("Write"), 1.25, Figure("Write", "UCX tag_bw")),
+            at_least(Figure("Write"), 1.5, Figure("Write", "UCX ucp_put_bw")),
+            at_least(Figure("Write"), 0.85, Figure("Write", CEILING)),
+        ],
+    ),
+    Row(
+        "read-send",
+        "ib_read_bw and ib_send_bw, 1 MiB",
+        [GOODPUT],
+        [
+            WRITE,
+            Trial("Read", OURS, Bandwidth("ib_read_bw", MIB).run),
+            Trial("Send", OURS, Bandwidth("ib_send_bw", MIB).run),
+        ],
+        [at_least(Figure(case), 0.9, Figure("Write")) for case in ("Read", "Send")],
+    ),
+    Row(
+        "mtu-1500",
+        "ib_write_bw, 1 MiB, link MTU 1500",
+        [GOODPUT],
+        [
+            Trial("Write", OURS, WRITE.measure, SMALL_MTU),
+            Trial("Write", CEILING, peers.udp_ceiling, SMALL_MTU),
+        ],
+        [at_least(Figure("Write"), 0.7, Figure("Write", CEILING))],
+    ),
+    Row(
+        "latency",
+        "ib_send_lat and ib_write_lat, 8 bytes, half a round trip",
+        [MEDIAN, P99],
+        [
+            latency("Send", "ib_send_lat"),
+            ucx("Send", "tag_lat", 8, ROUND_TRIPS_A_SECOND),
+            latency("Write", "ib_write_lat"),
+            ucx("Write", "ucp_put_lat", 8, ROUND_TRIPS_A_SECOND),
+        ],
+        [
+            at_most(Figure("Send", OURS, MEDIAN), 1.15, Figure("Send", "UCX tag_lat", MEDIAN)),
+            at_most(Figure("Write", OURS, MEDIAN), 1, Figure("Write", "UCX ucp_put_lat", MEDIAN)),
+        ],
+    ),
+    Row(
+        "message-rate",
+        "ib_write_bw, 8 bytes",
+        [MESSAGES],
+        [Trial("Write", OURS, Bandwidth(size=8).run), ucx("Write", "ucp_put_bw", 8, 100_000)],
+        [at_least(Figure("Write", OURS, MESSAGES), 4, Figure("Write", "UCX ucp_put_bw", MESSAGES))],
+    ),
+]
