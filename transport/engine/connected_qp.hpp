@@ -1,0 +1,57 @@
+// An RC or DRIVER QP: a connection of the core, set up through verbs (chapter 10).
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "transport/core/connection.hpp"
+#include "transport/engine/address_list.hpp"
+#include "transport/engine/endpoint.hpp"
+#include "transport/engine/nic.hpp"
+
+namespace metaroce::engine {
+
+class TagQp;
+class Worker;
+
+// What the tags of a QP share. It lasts as long as any of them.
+class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<ConnectedQp> {
+ public:
+  ConnectedQp(const metaroce_shim_qp_init& init, Worker& worker, uint32_t number);
+  ~ConnectedQp();
+
+  void receive(const wire::Packet& packet, const wire::Route& route, Time now, core::Output& output) override;
+  void transmit(Time now, core::Output& output, uint32_t budget) override;
+  bool can_send() const override { return connection_.can_send(); }
+  const core::Counters& counters() const override { return connection_.context().counters; }
+  uint64_t bytes_in_flight() const override { return connection_.sender().bytes_in_flight(); }
+  Duration round_trip() const override { return connection_.sender().rtt().smoothed; }
+  Time deadline() const override { return connection_.deadline(); }
+  void expire(Time now) override { connection_.expire(now); }
+  void ports_changed(const Ports& ports) override;
+  void offer_receive(uint8_t tag) override;
+
+  const core::Connection& connection() const { return connection_; }
+  const std::vector<TagQp*>& tags() const { return tags_; }
+
+ private:
+  friend class TagQp;
+
+  int modify(TagQp& tag, const ibv_qp_attr& attr, int mask, const metaroce_shim_path* path);
+  int connect(const ibv_qp_attr& attr, const AddressList& addresses);
+  void enter(ibv_qp_state state);
+  void set_attributes(const ibv_qp_attr& attr, int mask);
+  core::Profile profile_for(const wire::Address& destination) const;
+
+  metaroce_shim_pd& pd_;
+  Worker& worker_;
+  const uint32_t number_;
+  core::Connection connection_;
+  std::vector<TagQp*> tags_;
+  AddressList addresses_;
+  std::vector<std::pair<std::string, std::string>> options_;
+  bool awaits_first_packet_ = false;
+};
+
+}  // namespace metaroce::engine

@@ -1,0 +1,144 @@
+#include "transport/engine/guard.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csetjmp>
+#include <csignal>
+#include <cstring>
+#include <mutex>
+
+namespace metaroce::engine::guard {
+namespace {
+
+// A signal handler reads it, so finding it must not allocate.
+[[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* way_out = nullptr;
+struct sigaction earlier_segv, earlier_bus;
+
+// Does what would have happened without us.
+void pass_on(int signal, siginfo_t* info, void* context) {
+  struct sigaction& earlier = signal == SIGSEGV ? earlier_segv : earlier_bus;
+  const struct sigaction action = earlier;
+  const bool was_sent = info->si_code <= 0;
+  if (action.sa_handler == SIG_IGN && was_sent) return;
+  if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
+    // A fault happens again when we return.
+    std::signal(signal, SIG_DFL);
+    if (was_sent) raise(signal);
+    return;
+  }
+  if ((action.sa_flags & SA_RESETHAND) != 0) earlier.sa_handler = SIG_DFL;
+  sigset_t blocked = action.sa_mask;
+  if ((action.sa_flags & SA_NODEFER) == 0) sigaddset(&blocked, signal);
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  if ((action.sa_flags & SA_SIGINFO) != 0) {
+    action.sa_sigaction(signal, info, context);
+  } else {
+    action.sa_handler(signal);
+  }
+}
+
+void on_fault(int signal, siginfo_t* info, void* context) {
+  if (way_out != nullptr && info->si_code > 0) siglongjmp(*way_out, 1);
+  pass_on(signal, info, context);
+}
+
+template <class Access>
+bool guarded(Access access) {
+  sigjmp_buf exit;
+  if (sigsetjmp(exit, 0) != 0) {
+    way_out = nullptr;
+    return false;
+  }
+  way_out = &exit;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  access();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  way_out = nullptr;
+  return true;
+}
+
+template <class Word>
+void store_next(std::byte*& to, const std::byte*& from) {
+  Word word;
+  std::memcpy(&word, from, sizeof word);
+  __atomic_store_n(reinterpret_cast<Word*>(to), word, __ATOMIC_RELEASE);
+  to += sizeof word;
+  from += sizeof word;
+}
+
+bool is_aligned(const std::byte* address, size_t size) {
+  return reinterpret_cast<uintptr_t>(address) % size == 0;
+}
+
+}  // namespace
+
+void install() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    struct sigaction action{};
+    action.sa_sigaction = on_fault;
+    // The signal stays unblocked, so that leaving the handler by a jump needs no system call.
+    action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
+    sigaction(SIGSEGV, &action, &earlier_segv);
+    sigaction(SIGBUS, &action, &earlier_bus);
+  });
+}
+
+bool is_mapped(void* address, size_t length, bool writable) {
+  // Populating checks the rights, and takes the page faults now as pinning would. It is kept from
+  // committing all of a vast region that the program may never touch.
+  constexpr size_t most_to_populate = size_t{1} << 30;
+  static const bool can_populate = madvise(nullptr, 0, MADV_POPULATE_READ) == 0;
+  static const uintptr_t page = sysconf(_SC_PAGESIZE);
+
+  const auto start = reinterpret_cast<uintptr_t>(address);
+  if (length == 0) return true;
+  if (start + length < start) return false;
+  auto* const first = reinterpret_cast<std::byte*>(start - start % page);
+  const size_t size = length + start % page;
+  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  if (can_populate && size <= most_to_populate) return madvise(first, size, advice) == 0;
+  if (madvise(first, size, MADV_NORMAL) != 0) return false;
+  return !can_populate ||
+         (madvise(first, 1, advice) == 0 && madvise(first + (size - 1) / page * page, 1, advice) == 0);
+}
+
+bool copy(std::byte* to, const std::byte* from, size_t size) {
+  return size == 0 || guarded([=] { std::memcpy(to, from, size); });
+}
+
+bool copy_rising(std::byte* to, const std::byte* from, size_t size) {
+  return guarded([=]() mutable {
+    for (const std::byte* const end = to + size; to != end;) {
+      if (end - to >= 8 && is_aligned(to, 8)) {
+        store_next<uint64_t>(to, from);
+      } else if (end - to >= 4 && is_aligned(to, 4)) {
+        store_next<uint32_t>(to, from);
+      } else {
+        store_next<uint8_t>(to, from);
+      }
+    }
+  });
+}
+
+std::optional<uint64_t> fetch_add(std::byte* target, uint64_t addend) {
+  uint64_t original = 0;
+  const auto add = [&] {
+    original = __atomic_fetch_add(reinterpret_cast<uint64_t*>(target), addend, __ATOMIC_SEQ_CST);
+  };
+  if (!is_aligned(target, 8) || !guarded(add)) return std::nullopt;
+  return original;
+}
+
+std::optional<uint64_t> compare_swap(std::byte* target, uint64_t compare, uint64_t swap) {
+  uint64_t original = 0;
+  const auto exchange = [&] {
+    original = __sync_val_compare_and_swap(reinterpret_cast<uint64_t*>(target), compare, swap);
+  };
+  if (!is_aligned(target, 8) || !guarded(exchange)) return std::nullopt;
+  return original;
+}
+
+}  // namespace metaroce::engine::guard

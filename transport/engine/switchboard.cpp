@@ -1,0 +1,182 @@
+#include "transport/engine/switchboard.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+
+#include "transport/core/connection.hpp"
+#include "transport/link/faults.hpp"
+
+namespace metaroce::engine {
+namespace {
+
+constexpr uint32_t numbers_in_slot = 1 << 16;
+// InfiniBand keeps QP numbers 0 and 1 for itself.
+constexpr uint32_t first_number = 2;
+// New packets in a turn.
+constexpr uint32_t turn = 128;
+
+}  // namespace
+
+Switchboard::Switchboard(const settings::Settings& settings, link::PortGroup& group, const link::Slot& slot)
+    : settings_(settings),
+      group_(group),
+      slot_(slot.index),
+      link_(
+          link::with_faults(link::make_udp_link(slot, group.port(), settings.source_ports), settings.inject)),
+      meter_(group, slot.index, settings.receive_rate_gbps) {}
+
+uint32_t Switchboard::free_number() {
+  // The count goes on from one owner of the slot to the next, so a dead process's numbers rest too.
+  std::atomic<uint32_t>& next = group_.boards()[slot_].next_qp;
+  for (uint32_t tries = 0; tries < numbers_in_slot; ++tries) {
+    const uint32_t number = slot_ * numbers_in_slot + next++ % numbers_in_slot;
+    if (number >= first_number && !endpoints_.contains(number)) return number;
+  }
+  throw link::Error(ENOMEM, "every QP number is in use");
+}
+
+void Switchboard::add(uint32_t number, Endpoint& endpoint) {
+  touched_.reserve(std::bit_ceil(endpoints_.size() + 1));
+  const auto timer = timers_.emplace(endpoint.books.timer, &endpoint).first;
+  try {
+    endpoints_[number] = &endpoint;
+  } catch (...) {
+    timers_.erase(timer);
+    throw;
+  }
+}
+
+void Switchboard::remove(uint32_t number) {
+  Endpoint& endpoint = *endpoints_.extract(number).mapped();
+  counters_ += endpoint.counters();
+  scheduler_.leave(endpoint);
+  timers_.erase({endpoint.books.timer, &endpoint});
+  std::erase(touched_, &endpoint);
+  std::erase_if(services_, [&](const auto& service) {
+    if (service.second == &endpoint) group_.unbind_service(service.first);
+    return service.second == &endpoint;
+  });
+}
+
+Endpoint* Switchboard::find(uint32_t number) const {
+  const auto& table = (number & link::service_bit) != 0 ? services_ : endpoints_;
+  const auto found = table.find(number);
+  return found != table.end() ? found->second : nullptr;
+}
+
+bool Switchboard::bind_service(uint32_t service, Endpoint& endpoint) {
+  if (services_.contains(service) || !group_.bind_service(service, slot_)) return false;
+  services_[service] = &endpoint;
+  return true;
+}
+
+void Switchboard::unbind_service(uint32_t service, const Endpoint& endpoint) {
+  if (find(service) != &endpoint) return;
+  group_.unbind_service(service);
+  services_.erase(service);
+}
+
+void Switchboard::set_ports(std::shared_ptr<const Ports> ports) {
+  ports_ = std::move(ports);
+  nic_.link_gbps = ports_->top_speed_mbps() / 1000;
+  meter_.set_link_speed(ports_->top_speed_mbps());
+  for (const auto& [number, endpoint] : endpoints_) {
+    endpoint->ports_changed(*ports_);
+    touch(*endpoint);
+  }
+}
+
+size_t Switchboard::receive() {
+  const auto batches = link_->receive();
+  if (batches.empty()) return 0;
+  const Time start = now();
+  nic_.rate_hint = meter_.hint(start);
+  size_t total = 0;
+  for (const link::Batch& batch : batches) {
+    for (size_t at = 0; at < batch.bytes.size(); at += batch.stride) {
+      dispatch(batch.bytes.subspan(at, std::min(batch.stride, batch.bytes.size() - at)), batch.route, start);
+    }
+    total += batch.bytes.size();
+  }
+  meter_.count_work(total, start);
+  return total;
+}
+
+void Switchboard::dispatch(wire::Bytes bytes, const wire::Route& route, Time now) {
+  wire::Packet packet;
+  if (const wire::Drop drop = wire::parse(bytes, packet); drop != wire::Drop::none)
+    return counters_.count(drop);
+  Endpoint* const endpoint = find(packet.base.dest_qp);
+  if (endpoint == nullptr) return dispatch_stray(bytes, packet, route);
+
+  const auto* const data = std::get_if<wire::Data>(&packet.body);
+  if (data != nullptr && data->meth.rate_hint != 0) meter_.count_sender(*endpoint, route.path.interface);
+  touch(*endpoint);
+  endpoint->receive(packet, route, now, *this);
+}
+
+void Switchboard::dispatch_stray(wire::Bytes bytes, const wire::Packet& packet, const wire::Route& route) {
+  const uint32_t number = packet.base.dest_qp;
+  const bool is_service = (number & link::service_bit) != 0;
+  const unsigned slot = link::slot_of(number);
+  if (is_service ? group_.is_bound(number)
+                 : slot != slot_ && slot < link::max_slots && group_.is_live(slot)) {
+    return link_->hand_on(route, bytes);
+  }
+  const auto* const control = std::get_if<wire::Control>(&packet.body);
+  if (is_service && control != nullptr && control->type == wire::ControlType::datagram) {
+    wire::Control returned = *control;
+    returned.type = wire::ControlType::datagram_returned;
+    return send(core::reply_route(route, settings_.profile), packet.base.reply(wire::Opcode::control),
+                returned);
+  }
+  core::answer_stranger(packet, route, settings_.profile, counters_, *this);
+}
+
+void Switchboard::set_timer(Endpoint& endpoint, Time time) {
+  auto node = timers_.extract({std::exchange(endpoint.books.timer, time), &endpoint});
+  node.value().first = time;
+  timers_.insert(std::move(node));
+}
+
+void Switchboard::expire(Time now) {
+  while (deadline() <= now) {
+    Endpoint& endpoint = *timers_.begin()->second;
+    set_timer(endpoint, core::never);
+    touch(endpoint);
+    endpoint.expire(now);
+  }
+}
+
+void Switchboard::serve(Endpoint& endpoint, Time now, uint32_t budget) {
+  endpoint.transmit(now, *this, budget);
+  // The packets should not wait for the books.
+  if (budget != 0) link_->flush();
+  scheduler_.update(endpoint);
+  // A deadline mostly moves later, and then the timer is left to go off for nothing.
+  if (const Time time = endpoint.deadline(); time < endpoint.books.timer) set_timer(endpoint, time);
+}
+
+void Switchboard::settle(Time now) {
+  while (!touched_.empty()) {
+    Endpoint& endpoint = *touched_.back();
+    serve(endpoint, now, 0);
+    endpoint.books.is_touched = false;
+    touched_.pop_back();
+  }
+}
+
+bool Switchboard::give_turn(Time now) {
+  Endpoint* const endpoint = scheduler_.next();
+  if (endpoint == nullptr) return false;
+  try {
+    serve(*endpoint, now, turn);
+  } catch (...) {
+    touch(*endpoint);
+    throw;
+  }
+  return true;
+}
+
+}  // namespace metaroce::engine

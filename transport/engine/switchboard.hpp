@@ -1,0 +1,83 @@
+// The endpoints behind one slot of the port: gives each its packets, its turns and its timer.
+// It knows nothing of threads. Its worker's lock covers all of it.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "transport/engine/rate_meter.hpp"
+#include "transport/engine/scheduler.hpp"
+#include "transport/settings/settings.hpp"
+
+namespace metaroce::engine {
+
+class Switchboard final : private core::Output {
+ public:
+  Switchboard(const settings::Settings& settings, link::PortGroup& group, const link::Slot& slot);
+
+  // A QP number that is free, and has been for as long as any. Throws link::Error if there is none.
+  uint32_t free_number();
+  void add(uint32_t number, Endpoint& endpoint);
+  void remove(uint32_t number);
+  Endpoint* find(uint32_t number) const;
+  bool bind_service(uint32_t service, Endpoint& endpoint);
+  void unbind_service(uint32_t service, const Endpoint& endpoint);
+
+  // Something has happened to an endpoint that `settle` must follow up.
+  void touch(Endpoint& endpoint) {
+    if (!std::exchange(endpoint.books.is_touched, true)) touched_.push_back(&endpoint);
+  }
+  bool is_settled() const { return touched_.empty(); }
+
+  // Takes in what has arrived, and returns how many bytes that was.
+  size_t receive();
+  void expire(Time now);
+  // Sends the acks and repairs of every endpoint that was touched, and puts it in line if it has more.
+  void settle(Time now);
+  // Gives the next endpoint in line its turn. False: there is none.
+  bool give_turn(Time now);
+  void flush() { link_->flush(); }
+
+  bool has_turns() const { return !scheduler_.is_idle(); }
+  Time deadline() const { return timers_.empty() ? core::never : timers_.begin()->first; }
+
+  void set_ports(std::shared_ptr<const Ports> ports);
+  const Ports& ports() const { return *ports_; }
+  Scheduler& scheduler() { return scheduler_; }
+  core::Nic& nic() { return nic_; }
+  const link::Link& link() const { return *link_; }
+  unsigned slot() const { return slot_; }
+  const std::unordered_map<uint32_t, Endpoint*>& endpoints() const { return endpoints_; }
+  // Of packets that belong to no endpoint, and of endpoints that are gone.
+  core::Counters& counters() { return counters_; }
+
+ private:
+  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
+    return link_->reserve(route, size);
+  }
+  void commit() override { link_->commit(); }
+
+  void dispatch(wire::Bytes bytes, const wire::Route& route, Time now);
+  void dispatch_stray(wire::Bytes bytes, const wire::Packet& packet, const wire::Route& route);
+  void serve(Endpoint& endpoint, Time now, uint32_t budget);
+  void set_timer(Endpoint& endpoint, Time time);
+
+  const settings::Settings& settings_;
+  link::PortGroup& group_;
+  const unsigned slot_;
+  std::unique_ptr<link::Link> link_;
+  std::shared_ptr<const Ports> ports_;
+  core::Nic nic_;
+  core::Counters counters_;
+  RateMeter meter_;
+  Scheduler scheduler_;
+
+  std::unordered_map<uint32_t, Endpoint*> endpoints_;
+  std::unordered_map<uint32_t, Endpoint*> services_;
+  std::set<std::pair<Time, Endpoint*>> timers_;  // One for every endpoint, so that none is ever allocated.
+  std::vector<Endpoint*> touched_;
+};
+
+}  // namespace metaroce::engine

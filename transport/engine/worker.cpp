@@ -1,0 +1,196 @@
+#include "transport/engine/worker.hpp"
+
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+
+namespace metaroce::engine {
+namespace {
+
+using std::chrono::microseconds;
+
+// A burst of posts is gathered into a batch, but for the first few, which may be all there is.
+constexpr uint32_t posts_sent_at_once = 2;
+constexpr uint32_t batch_posts = 64;
+constexpr uint64_t batch_bytes = 56 << 10;
+// How much a call sends before it leaves the rest to the thread.
+constexpr int turns_in_call = 8;
+// Waking the thread costs the sender more than it costs the thread to wait this long for the next batch.
+constexpr size_t bulk_bytes = 16 << 10;
+constexpr Duration linger = microseconds(100);
+// A poller that has found nothing for this long offers its core to whoever it may be waiting for.
+constexpr Duration yield_after = microseconds(30);
+
+// The kernel lets a thread with a short time slice preempt a spinning program when it wakes (Linux 6.12).
+void ask_for_short_slices() {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+      attributes.policy != SCHED_OTHER)
+    return;
+  attributes.runtime = 100'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+}  // namespace
+
+Worker::Worker(unsigned index, const settings::Settings& settings, link::PortGroup& group,
+               const link::Slot& slot)
+    : index_(index), board_(settings, group, slot), alarm_(board_.link().descriptor()) {}
+
+void Worker::stop() {
+  if (!thread_.joinable()) return;
+  {
+    const auto held = lock();
+    is_stopping_ = true;
+    const Time time = now();
+    alarm_.ring_by(time, time);
+  }
+  thread_.join();
+}
+
+void Worker::start() {
+  // The program's signals must reach the program's threads.
+  sigset_t blocked;
+  sigset_t before;
+  sigfillset(&blocked);
+  sigdelset(&blocked, SIGSEGV);
+  sigdelset(&blocked, SIGBUS);
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  try {
+    thread_ = std::thread([this] { run(); });
+  } catch (...) {
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    throw;
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+// One round of everything. Returns how many bytes it received.
+size_t Worker::step(bool receives) {
+  size_t received = 0;
+  try {
+    if (receives) received = board_.receive();
+    const Time time = now();
+    // Only after a read, or a timer could go off for a packet whose ack is waiting in the socket.
+    if (receives && received == 0) board_.expire(time);
+    if (receives && board_.deadline() < time - Attendance::look_in_every) board_.expire(time);
+    board_.settle(time);
+    board_.give_turn(time);
+  } catch (const std::bad_alloc&) {
+    ++board_.counters().drop_no_memory;
+  }
+  board_.flush();
+  unsent_posts_ = 0;
+  unsent_bytes_ = 0;
+  return received;
+}
+
+void Worker::run() {
+  pthread_setname_np(pthread_self(), "metaroce");
+  ask_for_short_slices();
+  while (alarm_.sleep()) {
+    const auto held = lock();
+    if (is_stopping_) return;
+    if (const Time time = now(); attendance_.is_attended() && attendance_.has_left(time)) {
+      const bool had_work = !board_.is_settled() || board_.has_turns();
+      if (step(true) != 0 || had_work) attendance_.let_down(time);
+      set_attended(false);
+    }
+    if (!attendance_.is_attended()) work_while_busy();
+    if (is_stopping_) return;
+    set_alarm(now());
+  }
+}
+
+void Worker::work_while_busy() {
+  Time linger_until;
+  for (size_t rounds = 1; !attendance_.is_attended() && !is_stopping_; ++rounds) {
+    const size_t received = step(true);
+    if (received >= bulk_bytes) linger_until = now() + linger;
+    // Sleeping finds out whether more has come, and serves the other descriptors.
+    if (rounds % 1024 == 0) return;
+    if (!board_.has_turns() && received < bulk_bytes && now() >= linger_until) return;
+    mutex_.give_way();
+  }
+}
+
+void Worker::set_attended(bool attended) {
+  if (attended == attendance_.is_attended()) return;
+  attendance_.set_attended(attended);
+  alarm_.listen_for_packets(!attended);
+}
+
+void Worker::set_alarm(Time time) {
+  if (attendance_.is_attended()) {
+    alarm_.ring_by(time + Attendance::look_in_every, time);
+  } else {
+    alarm_.ring_by(board_.has_turns() || !board_.is_settled() ? time : board_.deadline(), time);
+  }
+}
+
+// Sends what the program would otherwise have to come back for.
+void Worker::send_for_caller(Time time) {
+  if (!attendance_.is_attended()) {
+    for (int i = 0; i < turns_in_call && (board_.has_turns() || !board_.is_settled()); ++i) step(false);
+  }
+  set_alarm(time);
+}
+
+void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
+  std::unique_lock held(mutex_, std::try_to_lock);
+  if (!held) return std::this_thread::yield();
+
+  const Time start = now();
+  const bool is_spinning = !is_armed && attendance_.is_spinning(start);
+  const bool had_work = !board_.is_settled() || board_.has_turns();
+  const bool is_idle = step(true) == 0 && !had_work;
+  const bool may_leave = filled.load(std::memory_order_relaxed) != 0 && !attendance_.is_trusted(start);
+  if (may_leave || is_armed) {
+    set_attended(false);
+  } else if (is_spinning) {
+    set_attended(true);
+  }
+  send_for_caller(start);
+  posts_since_poll_ = 0;
+
+  const Time end = now();
+  attendance_.note_call(end);
+  if (!is_idle || !is_spinning) idle_since_ = end;
+  if (end - idle_since_ < yield_after) return;
+  held.unlock();
+  std::this_thread::yield();
+}
+
+void Worker::hand_back() {
+  const auto held = lock();
+  if (!attendance_.is_attended()) return;
+  set_attended(false);
+  send_for_caller(now());
+}
+
+void Worker::end_post() {
+  const bool will_return = attendance_.is_attended() && attendance_.is_trusted(post_time_);
+  if (will_return && ++posts_since_poll_ > posts_sent_at_once && unsent_posts_ < batch_posts &&
+      unsent_bytes_ < batch_bytes) {
+    return attendance_.note_call(post_time_);
+  }
+  step(false);
+  send_for_caller(post_time_);
+  attendance_.note_call(now());
+}
+
+void Worker::finish_call() {
+  if (board_.is_settled() && !board_.has_turns()) return;
+  step(false);
+  send_for_caller(now());
+}
+
+}  // namespace metaroce::engine
