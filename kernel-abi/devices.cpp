@@ -42,11 +42,13 @@ std::vector<Interface> DeviceTable::choose(std::span<const Interface> interfaces
   for (const std::string& name : wanted_) take([&](const Interface& each) { return each.name == name; });
   if (!wanted_.empty()) return chosen;
 
-  take([&](const Interface& each) { return usable(each) && !each.loopback; });
-  if (chosen.empty() && devices_.empty()) take(usable);
-  // Programs take the first device, and a link-local address reaches the fewest peers.
-  std::ranges::stable_partition(chosen,
-                                [](const Interface& each) { return !each.addresses[0].is_link_local_v6(); });
+  // A host of containers has hundreds of bridge ports, each with a link-local address and no peer.
+  take([&](const Interface& each) {
+    return usable(each) && !each.loopback && !each.addresses[0].is_link_local_v6();
+  });
+  if (!devices_.empty()) return chosen;
+  if (chosen.empty()) take([&](const Interface& each) { return usable(each) && !each.loopback; });
+  if (chosen.empty()) take(usable);
   return chosen;
 }
 

@@ -27,7 +27,7 @@ struct Device {
 // and an address keeps its GID index.
 class DeviceTable {
  public:
-  // `wanted` names the interfaces to offer, in order. Empty: every one that is up with an address.
+  // `wanted` names the interfaces to offer, in order. Empty: those that are up with an address.
   explicit DeviceTable(std::vector<std::string> wanted) : wanted_(std::move(wanted)) {}
 
   // `default_route` gives that route's interface. It is called only when the order depends on it.

@@ -25,3 +25,4 @@ target_compile_options(catch_main PRIVATE -O0)
 
 add_subdirectory(link)
 add_subdirectory(settings)
+add_subdirectory(kernel-abi)

@@ -103,6 +103,7 @@ void Manager::listen(Id& id, uint32_t backlog) {
   for (const wire::Address& address : id.addresses()) {
     services.push_back(network_.bind(service_of(id.space, {address, id.source.port}), through->device));
   }
+  id.announcement = Ports::announce(id.space, id.source);
   listeners_.push_back(&id);
   constexpr uint32_t max_backlog = 1024;
   id.room = backlog > 0 && backlog < max_backlog ? backlog : max_backlog;

@@ -31,7 +31,8 @@ void Connections::receive(const Peer& from, const Message& message, Time now) {
       if (state == State::requesting) return on_reply(*connection, from, message, now);
       return on_repeat(*connection, from, message);
     case Type::wait:
-      if (state == State::requesting || state == State::replying) connection->tries = slowest_try;
+      if (state == State::requesting || state == State::replying)
+        connection->tries = std::min(connection->tries, slowest_try);
       return;
     case Type::ready:
       return;

@@ -4,7 +4,6 @@
 #include <sys/timerfd.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <mutex>
 #include <thread>
 
@@ -80,17 +79,6 @@ class Device {
     return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
   }
 
-  void watch_carrier(int fd) {
-    if (!watch(fd, EPOLLIN)) fail();
-    // By now the provider is loaded, so this runs before whatever it does at exit.
-    [[maybe_unused]] static const int registered = std::atexit([] {
-      kernel_abi::as_system_call([] {
-        kernel_abi::per_process<Device>().say_goodbye();
-        return 0;
-      });
-    });
-  }
-
   void start() {
     timer_ = link::Fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
     epoll_ = link::Fd(epoll_create1(EPOLL_CLOEXEC));
@@ -141,9 +129,19 @@ class Device {
   link::Fd epoll_;
   link::Fd timer_;
   std::map<ino_t, Channel> channels_;
-  Manager manager_{[this](int fd) { watch_carrier(fd); }};
+  Manager manager_{[this](int fd) {
+    if (!watch(fd, EPOLLIN)) fail();
+  }};
   bool leaving_ = false;
 };
+
+// Not `atexit`: the program's own handlers may still use their connections.
+[[gnu::destructor]] void at_exit() {
+  kernel_abi::as_system_call([] {
+    kernel_abi::per_process<Device>().say_goodbye();
+    return 0;
+  });
+}
 
 }  // namespace
 

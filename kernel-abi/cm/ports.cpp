@@ -1,12 +1,12 @@
 #include "kernel-abi/cm/ports.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <string>
 
 #include "kernel-abi/cm/random.hpp"
+#include "transport/link/unix_socket.hpp"
 
 namespace metaroce::cm {
 namespace {
@@ -16,28 +16,28 @@ using kernel_abi::fail;
 constexpr unsigned first_ephemeral = 32768;
 constexpr unsigned ephemeral_count = 28160;
 
-// A socket on which `call`, bind or connect, has succeeded with `name`; or none.
-link::Fd try_name(decltype(::connect) call, const std::string& name) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t length = ("metaroce/cm/" + name).copy(address.sun_path + 1, sizeof address.sun_path - 1);
-  link::Fd fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (!fd) fail();
-  const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + length;
-  return call(fd.get(), reinterpret_cast<const sockaddr*>(&address), size) == 0 ? std::move(fd) : link::Fd();
+// A socket that has taken or reached `name`. None: it is held, or nobody holds it.
+link::Fd try_name(decltype(link::bind_to) call, const std::string& name) {
+  link::Fd fd = call("metaroce/cm/" + name, SOCK_DGRAM);
+  if (!fd && errno != EADDRINUSE && errno != ECONNREFUSED) fail();
+  return fd;
+}
+
+std::string name_of(Space space, const Endpoint& endpoint) {
+  constexpr std::array spaces{"tcp/", "udp/", "ib/", "ipoib/"};
+  return spaces.at(static_cast<size_t>(space)) + endpoint.address.to_string() + '/' +
+         std::to_string(endpoint.port);
 }
 
 Ports::Claim try_port(Space space, uint16_t port, std::span<const wire::Address> addresses,
                       std::span<const wire::Address> overlapping) {
-  const auto name = [&](const wire::Address& address) {
-    return std::to_string(static_cast<int>(space)) + '/' + address.to_string() + '/' + std::to_string(port);
-  };
   auto held = std::make_shared<std::vector<link::Fd>>();
   for (const wire::Address& address : addresses) {
-    if (!held->emplace_back(try_name(::bind, name(address)))) return nullptr;
+    if (!held->emplace_back(try_name(link::bind_to, name_of(space, {address, port})))) return nullptr;
   }
   // Taking comes before looking, so of two processes in a race at least one sees the other.
   for (const wire::Address& address : overlapping) {
-    if (try_name(::connect, name(address))) return nullptr;
+    if (try_name(link::connect_to, name_of(space, {address, port}))) return nullptr;
   }
   return held;
 }
@@ -68,12 +68,16 @@ Ports::Claim Ports::bind(Space space, uint16_t& port, std::span<const wire::Addr
   return claim;
 }
 
+link::Fd Ports::announce(Space space, const Endpoint& listener) {
+  return try_name(link::bind_to, "listening/" + name_of(space, listener));
+}
+
 Ports::Claim Ports::lend(uint16_t& port) {
   auto block = std::ranges::find_if(blocks_, [](const auto& each) { return !each.second.lent.all(); });
   if (block == blocks_.end()) {
     link::Fd name;
     const uint16_t first = search(block_size, [&](uint16_t each) {
-      name = try_name(::bind, "block/" + std::to_string(each));
+      name = try_name(link::bind_to, "block/" + std::to_string(each));
       return static_cast<bool>(name);
     });
     block = blocks_.emplace(first, Block{std::move(name)}).first;

@@ -23,6 +23,9 @@ class Ports {
   static Claim bind(Space space, uint16_t& port, std::span<const wire::Address> addresses,
                     std::span<const wire::Address> overlapping);
 
+  // Shows in `ss -xa` that requests are now taken there, so that a script can wait for a server.
+  static link::Fd announce(Space space, const Endpoint& listener);
+
   // Sets `port` to one that no other connecting id has. It only names that end, and nothing is steered
   // by it, so such ports are held in blocks: a thousand ids need not cost a thousand descriptors.
   Claim lend(uint16_t& port);

@@ -30,8 +30,10 @@ struct Envelope {
 
 }  // namespace
 
+Fd bind_to(std::string_view name, int type) { return open_with(bind, name, type); }
+
 Fd listen_at(std::string_view name, int type) {
-  Fd fd = open_with(bind, name, type);
+  Fd fd = bind_to(name, type);
   if (!fd || listen(fd.get(), SOMAXCONN) != 0) return {};
   return fd;
 }

@@ -14,6 +14,7 @@
 namespace metaroce::link {
 
 // Nothing here blocks. A call that fails returns an empty value and leaves errno set.
+Fd bind_to(std::string_view name, int type);
 Fd listen_at(std::string_view name, int type);
 Fd connect_to(std::string_view name, int type);
 Fd accept_from(int listener);
