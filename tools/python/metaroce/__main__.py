@@ -10,6 +10,7 @@ from metaroce import Error
 SUBCOMMANDS: dict[str, str] = {
     "lab": "metaroce.lab.cli",
     "bench": "metaroce.bench.cli",
+    "check": "metaroce.check.cli",
 }
 
 

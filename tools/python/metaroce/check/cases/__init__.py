@@ -1,0 +1,1 @@
+"""The cases, by the role that the device plays in them."""

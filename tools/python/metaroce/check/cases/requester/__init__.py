@@ -1,0 +1,1 @@
+"""The device sends, and the peer acknowledges, loses and refuses."""

@@ -1,0 +1,1 @@
+"""The peer sends, and the device places, acknowledges and answers."""
