@@ -42,7 +42,7 @@ class Outbox {
   virtual bool fill(Piece piece, std::span<std::byte> payload) = 0;
   virtual void acknowledged(Piece piece) = 0;
   // The peer has not taken the piece, and never will under that FSN.
-  void give_back(Piece piece) { returned_.push(piece); }
+  virtual void give_back(Piece piece) { returned_.push(piece); }
 
   // Packets that have not been sent yet, roughly.
   virtual uint64_t backlog() const = 0;

@@ -134,7 +134,7 @@ void Requester::describe(Piece piece, Draft& draft) const {
   data.reth = {request.remote_address, request.remote_key, entry.length};
   data.immediate = request.immediate;
   data.operand = request.operand;
-  data.compare = request.compare;
+  data.compare = request.operation == Operation::compare_swap ? request.compare : 0;
   draft.payload_size = entry.has_response ? 0 : context_.payload_size(entry.length, piece.posn);
 
   if (is_atomic(request.operation)) {
@@ -172,6 +172,12 @@ void Requester::acknowledged(Piece piece) {
     set_hold(Hold::none);
   }
   if (!entry.has_response && entry.is_done()) finished(piece.message);
+}
+
+void Requester::give_back(Piece piece) {
+  Outbox::give_back(piece);
+  // The probe may have been turned away for its flow, before anyone looked for a receive.
+  if (hold_ == Hold::probing && piece.message == held_message_) set_hold(Hold::probe_due);
 }
 
 void Requester::refused(Piece piece, Duration backoff) {

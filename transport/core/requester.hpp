@@ -28,6 +28,7 @@ class Requester final : public Outbox {
   void describe(Piece piece, Draft& draft) const override;
   bool fill(Piece piece, std::span<std::byte> payload) override;
   void acknowledged(Piece piece) override;
+  void give_back(Piece piece) override;
   uint64_t backlog() const override { return backlog_ + returned_.size(); }
 
   // A BRNR: the tag waits, and then tries with one packet (§4.10).

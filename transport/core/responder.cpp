@@ -68,9 +68,8 @@ AckStatus Responder::answer_in_error(wire::Msn msn) const {
 AckStatus Responder::open(uint32_t index, Opcode opcode, const wire::Data& data) {
   const Operation operation = operation_of(opcode);
   const bool needs_answer = operation == Operation::read || is_atomic(operation);
-  // The oldest message is always let in, or those that wait for it could keep it out for ever.
-  const uint32_t open_reads = context_.reads_served + (index == delivered_ ? 0 : waiting_reads_);
-  if (needs_answer && open_reads >= context_.profile.responder_reads) return AckStatus::hrnr;
+  // Those that wait for an earlier message do not count, since an HRNR would hold that message up too.
+  if (needs_answer && context_.reads_served >= context_.profile.responder_reads) return AckStatus::hrnr;
 
   messages_.reserve(index + 1);
   if (consumes_receive(opcode) && !receives_.match(data.meth.csn)) return AckStatus::brnr;
@@ -87,7 +86,6 @@ AckStatus Responder::open(uint32_t index, Opcode opcode, const wire::Data& data)
                             .operation = operation,
                             .is_open = true,
                             .has_receive = consumes_receive(opcode)};
-  if (needs_answer) ++waiting_reads_;
   return AckStatus::in_order;
 }
 
@@ -245,7 +243,6 @@ void Responder::deliver(uint32_t index) {
                               : std::nullopt;
     if (original) responses_.add_atomic(first_ + index, *original);
     done = original.has_value();
-    --waiting_reads_;
   } else if (facts.invalidates) {
     done = host_.invalidate(facts.immediate);
   }
@@ -257,7 +254,6 @@ void Responder::answer_read(uint32_t index) {
   if (facts.is_answered) return;
   facts.response = responses_.add_read(first_ + index, facts.reth);
   facts.is_answered = true;
-  --waiting_reads_;
 }
 
 void Responder::retire() {
@@ -296,7 +292,7 @@ void Responder::clear() {
   messages_.clear();
   receives_.clear();
   order_.clear();
-  delivered_ = waiting_reads_ = 0;
+  delivered_ = 0;
   guess_end_at_ = never;
   fault_.reset();
 }

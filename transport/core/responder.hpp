@@ -71,7 +71,6 @@ class Responder {
   WriteOrder order_;
   wire::Msn first_;         // That of the oldest message that is not complete.
   uint32_t delivered_ = 0;  // How many from there on are in memory, or executed.
-  uint32_t waiting_reads_ = 0;
   std::optional<Fault> fault_;
   bool unordered_ = false;
 

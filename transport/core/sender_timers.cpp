@@ -121,8 +121,9 @@ void Sender::time_out(size_t index) {
   const Profile& profile = context_.profile;
   Flow& flow = flows_[index];
   flow.may_probe = false;
-  if (is_held()) flow.tracker.withdraw_requests();
   const uint32_t marked = flow.tracker.time_out(profile, context_.now);
+  // A flow that got no HRNR while others did has still timed out, and its path may be dead.
+  if (is_held()) flow.tracker.withdraw_requests();
   flow.expires = context_.now + timeout(flow);
   if (marked == 0) return;
 
