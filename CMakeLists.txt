@@ -26,6 +26,7 @@ add_subdirectory(tools/check-agent)
 add_subdirectory(tools/lab)
 add_subdirectory(tools/python)
 add_subdirectory(tools/wireshark)
+add_subdirectory(tools/sim)
 
 if(METAROCE_TESTS)
   enable_testing()
