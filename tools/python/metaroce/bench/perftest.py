@@ -35,12 +35,10 @@ def jain(shares: Sequence[float]) -> float:
     return sum(shares) ** 2 / (len(shares) * sum(share**2 for share in shares)) if any(shares) else 0
 
 
-def resent_percent(reports: Path) -> float:
+def resends(reports: Path) -> Sample:
     counters = [json.loads(report.read_text())["counters"] for report in reports.iterdir()]
     sent = sum(each["data_sent"] for each in counters)
-    if not sent:
-        raise Error("no process reported a packet sent over MetaRoCE")
-    return float(100 * sum(each["resent"] for each in counters) / sent)
+    return {RESENT: 100 * sum(each["resent"] for each in counters) / sent} if sent else {}
 
 
 @dataclass(frozen=True)
@@ -78,13 +76,13 @@ class Bandwidth:
                 meanwhile(clients[0])
             for process in clients + servers:
                 process.wait(duration + 60)
-            resent = resent_percent(Path(reports))
+            resent = resends(Path(reports))
 
         # MiB/s has more digits than Gbit/s at the lab's rates.
         results = [result_line(client, 5) for client in clients]
         rates = [result[3] * 2**20 * 8e-9 for result in results]
         messages = sum(result[4] for result in results)
-        return {GOODPUT: sum(rates), MESSAGES: messages, FAIRNESS: jain(rates), RESENT: resent}
+        return {GOODPUT: sum(rates), MESSAGES: messages, FAIRNESS: jain(rates)} | resent
 
 
 def latency(fabric: Fabric, program: str, size: int, iterations: int) -> Sample:

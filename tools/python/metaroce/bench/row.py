@@ -18,8 +18,8 @@ GAP = "longest gap in completions, ms"
 FAIRNESS = "Jain's index"
 RESENT = "packets resent, %"
 MEMORY = "memory for an idle QP, KiB"
-DESCRIPTORS = "descriptors beyond those of 256 QPs"
-THREADS = "threads beyond those of 256 QPs"
+DESCRIPTORS = "descriptors beyond those of 1,024 QPs"
+THREADS = "threads beyond those of 1,024 QPs"
 CORE = "share of a core, %"
 
 Sample = dict[str, float]

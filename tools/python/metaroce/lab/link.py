@@ -60,10 +60,6 @@ class Port:
             self.node.batch("tc", commands)
         self.conditions, self.dead = conditions, dead
 
-    def sent(self) -> dict[str, int]:
-        (link,) = json.loads(self.node.configure("ip", "-json", "-stats", "link", "show", self.name))
-        return dict(link["stats64"]["tx"])
-
     def close(self) -> None:
         if self._relay:
             self._relay.close()
@@ -140,7 +136,15 @@ class Link:
 
     def bytes(self) -> int:
         """Those delivered so far, with their Ethernet headers."""
-        return sum(port.sent()["bytes"] for port in self.ports)
+        return self._sent("bytes")
 
     def packets(self) -> int:
-        return sum(port.sent()["packets"] for port in self.ports)
+        return self._sent("packets")
+
+    def _sent(self, unit: str) -> int:
+        total = 0
+        for node in {port.node.name: port.node for port in self.ports}.values():
+            names = {port.name for port in self.ports if port.node is node}
+            interfaces = json.loads(node.configure("ip", "-json", "-stats", "link", "show"))
+            total += sum(each["stats64"]["tx"][unit] for each in interfaces if each["ifname"] in names)
+        return total

@@ -10,7 +10,7 @@ from metaroce.bench.row import Figure, Row, Sample, Trial, at_least, at_most
 from metaroce.lab import Fabric
 
 MANY = 4096
-SOME = 256  # Enough to have filled every pool that QPs share.
+SOME = 1024  # Enough to have filled every pool that QPs share.
 
 
 def footprint(fabric: Fabric, _: int) -> Sample:
