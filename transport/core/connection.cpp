@@ -68,6 +68,7 @@ void Connection::touch(Time now) {
 
 void Connection::post_send(Tag& tag, Time now) {
   touch(now);
+  dialogue_.answered(now);
   tag.requester.post();
   tag.settle();
 }
@@ -103,6 +104,7 @@ void Connection::receive(const wire::Packet& packet, const wire::Route& route, T
   } else if (base.source_qp != context_.peer) {
     ++context_.counters.drop_source_qp;
   } else if (data != nullptr) {
+    if (data->meth.ack_request) dialogue_.heard(now, context_.profile.ack_delay);
     const uint64_t taken = context_.counters.data_received;
     if (!wiring_->receiver.receive(base, *data, route, output)) fail(Failure::peer_invalid);
     const bool is_response = base.opcode == Opcode::read_response || base.opcode == Opcode::atomic_response;
@@ -138,7 +140,16 @@ void Connection::receive_control(const wire::Base& base, const wire::Control& co
 }
 
 void Connection::acknowledge(Output& output) {
-  if (has_acks()) wiring_->receiver.acknowledge(output);
+  if (!has_acks()) return;
+  auto& [planes, sender, receiver] = *wiring_;
+  const bool may_share = context_.is_rc && context_.profile.ack_delay != Duration::zero() &&
+                         receiver.has_only_routine_ack() && sender.is_idle();
+  // Behind a packet on the same route, the ack joins its batch.
+  if (may_share && sender.can_send() && sender.transmit(output, 1) != 0) {
+    receiver.acknowledge(output, &sender.latest_route());
+  } else if (!may_share || context_.now >= dialogue_.expected_until()) {
+    receiver.acknowledge(output);
+  }
 }
 
 uint32_t Connection::transmit(Time now, Output& output, uint32_t budget) {
@@ -149,6 +160,7 @@ uint32_t Connection::transmit(Time now, Output& output, uint32_t budget) {
 Time Connection::deadline() const {
   if (!is_connected()) return never;
   Time deadline = std::min(trim_at_, wiring_->sender.deadline());
+  if (has_acks()) deadline = std::min(deadline, std::max(dialogue_.expected_until(), context_.now));
   for (const Tag* tag : tags_.all()) {
     deadline = std::min({deadline, tag->requester.deadline(), tag->responder.deadline()});
   }

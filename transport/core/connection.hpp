@@ -7,6 +7,7 @@
 
 #include <memory>
 
+#include "transport/core/dialogue.hpp"
 #include "transport/core/receiver.hpp"
 #include "transport/core/sender.hpp"
 
@@ -55,6 +56,8 @@ class Connection {
   void receive(const wire::Packet& packet, const wire::Route& route, Time now, Output& output);
   bool has_acks() const { return is_connected() && wiring_->receiver.has_acks(); }
   void acknowledge(Output& output);
+  // No ack is to wait for an answer from the program, which is leaving.
+  void hurry() { dialogue_ = {}; }
   // Repairs what is lost, sends at most `budget` new packets, and returns how many those were.
   uint32_t transmit(Time now, Output& output, uint32_t budget);
   bool can_send() const { return is_connected() && wiring_->sender.can_send(); }
@@ -86,6 +89,7 @@ class Connection {
   Context context_;
   Tags tags_;
   std::unique_ptr<Wiring> wiring_;
+  Dialogue dialogue_;
   bool has_sent_hrnr_ = false;
   Time trim_at_ = never;
 };

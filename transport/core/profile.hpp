@@ -66,6 +66,9 @@ struct Profile {
   double sack_tolerance = 0.5;    // Of the flow's window, in the delayed mode.
   uint32_t ack_small_window = 4;  // Every packet of a smaller flow window asks for an ack.
 
+  // How long an RC QP whose program answers each message lets the ack wait for the answer.
+  Duration ack_delay = std::chrono::microseconds(50);
+
   // Giving up (§5.4, §10.4). 0 is no limit.
   Duration qp_timeout{0};  // Not 0: replaces the QP's `timeout` attribute.
   Duration qp_timeout_min = std::chrono::milliseconds(20);

@@ -61,6 +61,7 @@ bool Receiver::receive(const wire::Base& base, const wire::Data& data, const wir
   // An ack has one CDMSN, and each tag is owed its own.
   if (flow.is_due && flow.tag != meth.tag) send_ack(index, output);
   latest_ = index;
+  is_routine_ = false;
   flow.route = route;
   flow.timestamp = meth.timestamp;
   flow.tag = meth.tag;
@@ -85,6 +86,7 @@ bool Receiver::receive(const wire::Base& base, const wire::Data& data, const wir
     if (status == AckStatus::in_order || status == AckStatus::brnr) {
       const bool was_in_order = flow.tracker.is_in_order();
       flow.tracker.record(meth, status == AckStatus::in_order);
+      is_routine_ = was_in_order && flow.tracker.is_in_order() && !meth.retransmission && meth.rate_hint == 0;
       const bool ends_message = tag != nullptr && tag->responder.cdmsn() != delivered;
       flow.is_due |= meth.ack_request || ends_message || !was_in_order || !flow.tracker.is_in_order() ||
                      ++flow.unacknowledged >= max_unacknowledged;
@@ -147,10 +149,10 @@ void Receiver::cancel_rnr(uint8_t tag) {
   if (std::ranges::find(cancels_, tag) == cancels_.end()) cancels_.push_back(tag);
 }
 
-void Receiver::acknowledge(Output& output) {
+void Receiver::acknowledge(Output& output, const wire::Route* shared) {
   for (const size_t index : due_) {
     Flow& flow = flows_[index];
-    if (flow.is_due) send_ack(index, output);
+    if (flow.is_due) send_ack(index, output, shared);
     flow.is_listed = flow.has_naked = false;
   }
   due_.clear();
@@ -170,7 +172,7 @@ void Receiver::acknowledge(Output& output) {
   cancels_.clear();
 }
 
-void Receiver::send_ack(size_t index, Output& output) {
+void Receiver::send_ack(size_t index, Output& output, const wire::Route* shared) {
   Flow& flow = flows_[index];
   const Tag* const known = tags_.find(flow.tag);
   const Tag& tag = known != nullptr ? *known : *tags_.all().front();
@@ -193,7 +195,9 @@ void Receiver::send_ack(size_t index, Output& output) {
     ack.backoff = wire::backoff_code(set != Duration::zero() ? set : context_.attributes.rnr_backoff);
     ++counters.brnr_sent;
   }
-  output.send(reply_route(flow.route, context_.profile), context_.base(Opcode::ack, index), ack);
+  const bool shares = shared != nullptr && shared->path == flow.route.path;
+  output.send(shares ? *shared : reply_route(flow.route, context_.profile), context_.base(Opcode::ack, index),
+              ack);
 }
 
 void Receiver::send_nak(size_t flow, wire::Ack nak, const wire::Route& route, Output& output) {

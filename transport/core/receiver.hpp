@@ -29,7 +29,10 @@ class Receiver {
   void cancel_rnr(uint8_t tag);
 
   bool has_acks() const { return !due_.empty() || !cancels_.empty(); }
-  void acknowledge(Output& output);
+  // Whether all that is owed is one ack, which only tells the peer that its last packet has arrived.
+  bool has_only_routine_ack() const { return due_.size() == 1 && cancels_.empty() && is_routine_; }
+  // Acks for the same path take the `shared` route, if there is one.
+  void acknowledge(Output& output, const wire::Route* shared = nullptr);
 
  private:
   struct Flow {
@@ -46,7 +49,7 @@ class Receiver {
 
   wire::AckStatus deliver(wire::Opcode opcode, const wire::Data& data);
   void enlist(size_t index);
-  void send_ack(size_t index, Output& output);
+  void send_ack(size_t index, Output& output, const wire::Route* shared = nullptr);
   void send_nak(size_t flow, wire::Ack nak, const wire::Route& route, Output& output);
 
   Context& context_;
@@ -56,6 +59,7 @@ class Receiver {
   std::vector<uint16_t> due_;
   std::vector<uint8_t> cancels_;
   size_t latest_ = 0;
+  bool is_routine_ = false;
 };
 
 }  // namespace metaroce::core

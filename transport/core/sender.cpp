@@ -202,7 +202,8 @@ bool Sender::emit(Output& output, size_t index, const Sent& sent, Draft& draft) 
   meth.timestamp = timestamp(context_.now);
 
   const size_t size = wire::packet_size(draft.opcode, draft.payload_size);
-  const auto packet = output.reserve(route(flow.plane, flow.entropy), size);
+  latest_route_ = route(flow.plane, flow.entropy);
+  const auto packet = output.reserve(latest_route_, size);
   const auto payload =
       wire::write_headers(packet, context_.base(draft.opcode, index), draft.data, draft.payload_size);
   if (!tag.outbox(sent.is_response).fill(sent.piece, payload)) {

@@ -38,6 +38,7 @@ class Sender {
   bool is_idle() const { return outstanding() == 0; }
   uint32_t in_flight() const;
   uint64_t bytes_in_flight() const { return uint64_t{in_flight()} * packet_size_; }
+  const wire::Route& latest_route() const { return latest_route_; }
   const Rtt& rtt() const { return rtt_; }
   const Window& window() const { return window_; }
   std::span<const Flow> flows() const { return flows_; }
@@ -105,6 +106,7 @@ class Sender {
   uint32_t desired_rate_ = 0;  // §8.2.1
   uint64_t lossy_until_ = 0;   // In packets sent.
 
+  wire::Route latest_route_;
   Time busy_since_;
   Time last_sent_;
   Time progress_at_;

@@ -23,6 +23,10 @@ class Attendance {
   bool is_spinning(Time now) const { return now - last_call_ < std::chrono::microseconds(25); }
   bool has_left(Time now) const { return now - last_call_ > std::chrono::microseconds(200); }
 
+  // Others want the core, so the program will be off it for long spells. Only the thread is woken promptly.
+  void note_crowding(Time now) { crowded_until_ = now + std::chrono::milliseconds(10); }
+  bool is_crowded(Time now) const { return now < crowded_until_; }
+
   void let_down(Time now) {
     // Once in a long while is bad luck; again at once is a habit.
     const bool is_habit = now - trusted_from_ < 8 * look_in_every;
@@ -36,6 +40,7 @@ class Attendance {
   bool attended_ = false;
   Time last_call_;
   Time trusted_from_;
+  Time crowded_until_;
   Duration distrust_ = least_distrust;
 };
 

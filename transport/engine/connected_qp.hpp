@@ -29,6 +29,7 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   Duration round_trip() const override { return connection_.sender().rtt().smoothed; }
   Time deadline() const override { return connection_.deadline(); }
   void expire(Time now) override { connection_.expire(now); }
+  void hurry() override { connection_.hurry(); }
   void ports_changed(const Ports& ports) override;
   void offer_receive(uint8_t tag) override;
 

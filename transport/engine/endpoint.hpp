@@ -29,6 +29,8 @@ class Endpoint {
   virtual Duration round_trip() const { return {}; }
   virtual Time deadline() const { return core::never; }
   virtual void expire(Time /*now*/) {}
+  // The program is leaving, so nothing may wait for it.
+  virtual void hurry() {}
   virtual void ports_changed(const Ports& /*ports*/) {}
   // A shared receive queue that was empty for this tag has receives again.
   virtual void offer_receive(uint8_t /*tag*/) {}

@@ -39,6 +39,14 @@ struct Owner {
   std::optional<Engine> engine;
 };
 
+// The peer of a program that exits without a word is still owed its last ack.
+[[gnu::destructor]] void wind_up() {
+  std::shared_ptr<Engine> engine;
+  if (const std::unique_lock lock(registry().mutex, std::try_to_lock); lock)
+    engine = registry().engine.lock();
+  for (unsigned i = 0; engine != nullptr && i < engine->worker_count(); ++i) engine->worker(i).wind_up();
+}
+
 unsigned default_threads() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;

@@ -43,7 +43,7 @@ TagQp::TagQp(const metaroce_shim_qp_init& init, std::shared_ptr<ConnectedQp> sha
 
 TagQp::~TagQp() {
   const auto lock = worker_.lock();
-  worker_.finish_call();
+  worker_.hurry(*shared_);
   shared_->connection_.remove_tag(tag_->number());
   std::erase(shared_->tags_, this);
   wipe();
@@ -54,7 +54,7 @@ TagQp::~TagQp() {
 int TagQp::modify(const ibv_qp_attr& attr, int mask, const metaroce_shim_path* path) {
   const auto lock = worker_.lock();
   // What was posted before the call must not be overtaken by it.
-  worker_.finish_call();
+  worker_.hurry(*shared_);
   const int error = shared_->modify(*this, attr, mask, path);
   worker_.finish_call();
   return error;
@@ -116,8 +116,8 @@ void TagQp::submit(const ibv_send_wr& request) {
 
 void TagQp::submit(const ibv_recv_wr& request, unsigned flags) {
   translate(request, flags, tag_->responder.receives().prepare());
+  if (tag_->has_refused) worker_.board().touch(*shared_);
   shared_->connection_.post_receive(*tag_);
-  if (shared_->connection_.has_acks()) worker_.board().touch(*shared_);
 }
 
 }  // namespace metaroce::engine

@@ -21,7 +21,7 @@ constexpr int turns_in_call = 8;
 constexpr size_t bulk_bytes = 16 << 10;
 constexpr Duration linger = microseconds(100);
 // A poller that has found nothing for this long offers its core to whoever it may be waiting for.
-constexpr Duration yield_after = microseconds(30);
+constexpr Duration yield_after = microseconds(200);
 
 // The kernel lets a thread with a short time slice preempt a spinning program when it wakes (Linux 6.12).
 void ask_for_short_slices() {
@@ -153,7 +153,8 @@ void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
   const bool had_work = !board_.is_settled() || board_.has_turns();
   const bool is_idle = step(true) == 0 && !had_work;
   const bool may_leave = filled.load(std::memory_order_relaxed) != 0 && !attendance_.is_trusted(start);
-  if (may_leave || is_armed) {
+  const bool is_crowded = attendance_.is_crowded(start);
+  if (may_leave || is_armed || is_crowded) {
     set_attended(false);
   } else if (is_spinning) {
     set_attended(true);
@@ -164,9 +165,13 @@ void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
   const Time end = now();
   attendance_.note_call(end);
   if (!is_idle || !is_spinning) idle_since_ = end;
-  if (end - idle_since_ < yield_after) return;
+  if (!is_idle || is_armed || (!is_crowded && end - idle_since_ < yield_after)) return;
   held.unlock();
   std::this_thread::yield();
+  if (const Time back = now(); back - end > yield_after) {
+    held.lock();
+    attendance_.note_crowding(back);
+  }
 }
 
 void Worker::hand_back() {
@@ -185,6 +190,21 @@ void Worker::end_post() {
   step(false);
   send_for_caller(post_time_);
   attendance_.note_call(now());
+}
+
+void Worker::hurry(Endpoint& endpoint) {
+  endpoint.hurry();
+  board_.touch(endpoint);
+  finish_call();
+}
+
+void Worker::wind_up() {
+  // The exit may come from a signal handler that has interrupted a call, so the lock may never be free.
+  std::unique_lock held(mutex_, std::defer_lock);
+  for (const Time end = now() + std::chrono::milliseconds(20); !held.try_lock(); std::this_thread::yield()) {
+    if (now() > end) return;
+  }
+  for (const auto& [number, endpoint] : board_.endpoints()) hurry(*endpoint);
 }
 
 void Worker::finish_call() {

@@ -27,6 +27,8 @@ class Worker {
   void poll(const std::atomic<uint32_t>& filled, bool is_armed);
   // The program is about to sleep.
   void hand_back();
+  // The program is exiting.
+  void wind_up();
 
   // The rest need this.
   [[nodiscard]] std::unique_lock<PoliteMutex> lock() { return std::unique_lock(mutex_); }
@@ -42,6 +44,8 @@ class Worker {
   void end_post();
   // Ends any other call that has touched an endpoint.
   void finish_call();
+  // Sends what the endpoint has put off.
+  void hurry(Endpoint& endpoint);
 
  private:
   void run();

@@ -127,6 +127,7 @@ const std::vector<Key<Profile>>& profile_keys() {
       key("hrnr_limit", &Profile::hrnr_limit, long_time),
       key("brnr_limit", &Profile::brnr_limit, long_time),
 
+      key("ack_delay", &Profile::ack_delay, short_time),
       key("brnr_backoff", &Profile::brnr_backoff, short_time),
       key("hrnr_backoff", &Profile::hrnr_backoff, short_time),
       key("responder_reads", &Profile::responder_reads, Count{1, 32767}),
