@@ -55,12 +55,16 @@ void Connections::on_bounce(const Peer& from, const Message& request, Time now) 
   Connection* const connection = find(request.from);
   if (!connection || connection->state != State::requesting || connection->peer.qp_number != from.qp_number)
     return;
-  const uint32_t exact = service_of(connection->last.space, connection->last.destination);
-  if (from.qp_number == exact)
-    return change(*connection, State::closed, Notice::rejected, {.reason = Reason::no_listener}, now);
-  connection->peer.qp_number = exact;
-  enter(*connection, State::requesting, now);
-  surroundings_.send(connection->peer, connection->last);
+  const Message& sent = connection->last;
+  const uint32_t exact = service_of(sent.space, sent.destination);
+  if (from.qp_number != exact) {
+    connection->peer.qp_number = exact;
+    surroundings_.send(connection->peer, sent);
+  } else if (connection->tries < no_listener_tries) {
+    connection->peer.qp_number = wildcard_service_of(sent.space, sent.destination);
+  } else {
+    change(*connection, State::closed, Notice::rejected, {.reason = Reason::no_listener}, now);
+  }
 }
 
 void Connections::on_new_request(const Peer& from, const Message& request, Time now) {

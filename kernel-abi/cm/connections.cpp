@@ -9,8 +9,7 @@ namespace metaroce::cm {
 
 Token Connections::connect(Peer peer, Message request, Time now) {
   // Most listeners take any address, so that service is tried first.
-  const Endpoint& destination = request.destination;
-  peer.qp_number = service_of(request.space, {wildcard_for(destination.address), destination.port});
+  peer.qp_number = wildcard_service_of(request.space, request.destination);
   const Token token = surroundings_.new_token();
   Connection& connection =
       connections_[token] = {.token = token, .peer = peer, .datagram = request.datagram != 0};
@@ -78,7 +77,8 @@ void Connections::expire(Time now) {
 
 void Connections::on_deadline(Connection& connection, Time now) {
   // Silence is counted in tries, so a process that was stopped does not blame its peers.
-  const bool silent = connection.tries >= max_tries;
+  const bool silent =
+      connection.tries >= (connection.state == State::disconnecting ? disconnect_tries : max_tries);
   switch (connection.state) {
     case State::requesting:
     case State::replying:

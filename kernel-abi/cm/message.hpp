@@ -86,6 +86,9 @@ bool is_loopback(const wire::Address& address);
 
 // The QP number at which a listener gets its requests.
 uint32_t service_of(Space space, const Endpoint& listener);
+inline uint32_t wildcard_service_of(Space space, const Endpoint& destination) {
+  return service_of(space, {wildcard_for(destination.address), destination.port});
+}
 constexpr bool is_service(uint32_t qp_number) { return qp_number >> 31; }
 
 }  // namespace metaroce::cm

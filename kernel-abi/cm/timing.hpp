@@ -11,6 +11,11 @@ using Duration = std::chrono::milliseconds;
 constexpr unsigned slowest_try = 5;
 constexpr unsigned max_tries = 20;
 constexpr Duration retry_interval(unsigned tries) { return Duration(20 << std::min(tries, slowest_try)); }
+// After about 2.5 s. The peer has often exited; if not, its probe will tell it.
+constexpr unsigned disconnect_tries = 7;
+// For about 1.3 s. Programs such as qperf name their port before they listen on it, and count on a
+// kernel's listen being quicker than the peer's request.
+constexpr unsigned no_listener_tries = 6;
 
 // How long a program may take to accept or reject.
 constexpr Duration program_patience{60'000};

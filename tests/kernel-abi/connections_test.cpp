@@ -47,7 +47,7 @@ struct World {
   };
 
   const Endpoint destination{*wire::Address::parse("10.0.0.2"), 7471};
-  uint32_t service = service_of(Space::tcp, {wildcard_for(destination.address), destination.port});
+  uint32_t service = wildcard_service_of(Space::tcp, destination);
   Time now = Time{} + 1h;
   std::mt19937 random{1};
   unsigned chaos_percent = 0;
@@ -177,9 +177,21 @@ TEST_CASE_METHOD(World, "a lost rejection is repeated though its id is gone") {
 TEST_CASE_METHOD(World, "with no listener a request is rejected") {
   SECTION("by the host") { service = 0; }
   SECTION("by another listener on its service") { server.admission = Admission::no_listener; }
-  CHECK(client.notices[request()] == Notices{Notice::rejected});
+  const Token ours = request();
+  run(1s);
+  CHECK(client.notices[ours] == Notices{Notice::rejected});
   CHECK(client.cause.reason == Reason::no_listener);
   CHECK(server.connections.size() == 0);
+}
+
+TEST_CASE_METHOD(World, "a listener that comes a moment late is found") {
+  const uint32_t late = GENERATE(true, false) ? service : service_of(Space::tcp, destination);
+  service = 0;
+  request();
+  service = late;
+  run(1s);
+  CHECK(server.requests.size() == 1);
+  CHECK(client.notices.empty());
 }
 
 TEST_CASE_METHOD(World, "a silent host is given up") {

@@ -37,11 +37,10 @@ TEST_CASE_METHOD(Pair, "a request that nobody listens for is rejected") {
   CHECK(set_option(only_v6, RDMA_OPTION_ID_AFONLY, 1) == 0);
   CHECK(bind(only_v6, {"::", 4002}) == 0);
   CHECK(rdma_listen(only_v6.get(), 1) == 0);
-  for (const uint16_t port : {4000, 4001, 4002}) {
-    const Id connecting = client.resolve({"10.1.0.1", port});
-    REQUIRE(connect(connecting) == 0);
-    CHECK(client.expect(RDMA_CM_EVENT_REJECTED).status == 8);
-  }
+  std::vector<Id> connecting;
+  for (const uint16_t port : {4000, 4001, 4002}) connecting.push_back(client.resolve({"10.1.0.1", port}));
+  for (const Id& id : connecting) REQUIRE(connect(id) == 0);
+  for (size_t i = 0; i < connecting.size(); ++i) CHECK(client.expect(RDMA_CM_EVENT_REJECTED).status == 8);
   CHECK(!server.readable());
 }
 

@@ -205,6 +205,7 @@ TEST_CASE_METHOD(Channel, "survive a peer", "[.]") {
   expect(RDMA_CM_EVENT_ESTABLISHED);
   std::cout << "established\n" << std::flush;
   expect(RDMA_CM_EVENT_DISCONNECTED);
+  std::cout << "disconnected\n";
 }
 
 TEST_CASE_METHOD(Channel, "connect until input ends", "[.]") {

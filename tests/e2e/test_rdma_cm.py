@@ -1,0 +1,129 @@
+"""Stock librdmacm, and the programs that use it."""
+
+import re
+
+import pytest
+
+RPING = ["rping", "-V", "-v", "-S", "3000", "-p", "7174"]
+FAULTS = {f"METAROCE_INJECT_{fault}": "0.1" for fault in ("LOSS", "REORDER", "DUPLICATE")}
+
+
+def listeners(host):
+    return host.run(["cat", "/proc/net/unix"]).stdout.count("@metaroce/cm/listening/")
+
+
+@pytest.fixture
+def start_server(metaroce):
+    def start(host, argv):
+        before = listeners(host)
+        server = host.start([metaroce, "run", "--", *argv])
+        server.wait_until(lambda: listeners(host) > before, "listening")
+        return server
+
+    return start
+
+
+@pytest.fixture
+def run_both(metaroce, start_server):
+    def run(fabric, server_argv, client_argv):
+        server = start_server(fabric.hosts[0], server_argv)
+        client = fabric.hosts[1].run([metaroce, "run", "--", *client_argv])
+        return server.wait(), client
+
+    return run
+
+
+@pytest.fixture(params=[0, 0.1], ids=["clean", "lossy"])
+def network(request, make_fabric):
+    return make_fabric(loss=request.param) if request.param else make_fabric()
+
+
+@pytest.mark.parametrize("faults", [{}, FAULTS], ids=["clean", "lossy"])
+def test_the_library(make_fabric, metaroce, build, faults):
+    make_fabric(planes=2).hosts[0].run([metaroce, "run", build / "tests/bin/rdma_cm_test"], faults)
+
+
+@pytest.mark.parametrize("options, ipv6", [([], False), ([], True), (["-q"], False)])
+def test_rping(network, run_both, options, ipv6):
+    address = network.hosts[0].address(ipv6=ipv6)
+    rping = [*RPING, *options, "-C", "20", "-a", address]
+    _, client = run_both(network, [*rping, "-s"], [*rping, "-c"])
+    assert client.stdout.count("ping data: rdma-ping-") == 20
+
+
+def test_ucmatose(network, run_both):
+    ucmatose = ["ucmatose", "-c", "20", "-m"]
+    for result in run_both(network, ucmatose, [*ucmatose, "-s", network.hosts[0].address()]):
+        assert "data transfers complete" in result.stdout and "return status 0" in result.stdout
+
+
+def test_udaddy(fabric, run_both):
+    udaddy = ["udaddy", "-c", "4"]
+    for result in run_both(fabric, udaddy, [*udaddy, "-s", fabric.hosts[0].address()]):
+        assert "data transfers complete" in result.stdout and "return status 0" in result.stdout
+
+
+def test_synchronous_ids(network, run_both):
+    for result in run_both(network, ["rdma_server"], ["rdma_client", "-s", network.hosts[0].address()]):
+        assert "end 0" in result.stdout
+
+
+@pytest.mark.parametrize("program", ["ib_write_bw", "ib_read_lat", "ib_send_bw -q 4"])
+def test_perftest(network, run_both, program):
+    argv = [*program.split(), "-R", "-F", "-s", "8192", "-n", "50"]
+    _, client = run_both(network, argv, [*argv, network.hosts[0].address()])
+    assert re.search(r"^ 8192 +\d+ ", client.stdout, re.MULTILINE)
+
+
+def test_qperf(network, start_pair):
+    client = ["qperf", network.hosts[0].address(), *"-cm1 -t 1 -m 4096 rc_lat rc_rdma_write_bw".split()]
+    output = start_pair(network, ["qperf"], client, port=19765)[1].wait().stdout
+    assert re.search(r"latency += +[\d.]*[1-9]", output) and re.search(r"bw += +[\d.]*[1-9]", output)
+
+
+@pytest.mark.parametrize("endpoint", ["msg", "rdm"])
+def test_libfabric(network, run_pair, endpoint):
+    argv = ["fi_pingpong", "-p", "verbs", "-e", endpoint, "-c", "-S", "4096", "-I", "20"]
+    _, client = run_pair(network, argv, port=47592)
+    assert re.search(r"^4k +20 +=20 ", client.stdout, re.MULTILINE)
+
+
+def test_processes_share_the_port_space(make_fabric, metaroce, start_server):
+    server, client = make_fabric(planes=2).hosts
+    rping = [*RPING, "-C", "1", "-a"]
+    first = start_server(server, [*rping, server.address(0), "-s"])
+    assert "in use" in server.run([metaroce, "run", *rping, "0.0.0.0", "-s"], check=False).stderr
+    refused = client.run([metaroce, "run", *rping, server.address(1), "-c"], check=False)
+    assert "RDMA_CM_EVENT_REJECTED, error 8" in refused.stderr
+
+    second = start_server(server, [*rping, server.address(1), "-s"])
+    client.run([metaroce, "run", *rping, server.address(1), "-c"])
+    second.wait()
+    first.kill()
+    start_server(server, [*rping, "0.0.0.0", "-s"])
+    client.run([metaroce, "run", *rping, server.address(0), "-c"])
+
+
+@pytest.fixture
+def connected(fabric, metaroce, build, start_server):
+    """A program that succeeds once it is disconnected, and its peer, which never disconnects."""
+    program = build / "tests/bin/rdma_cm_test"
+    survivor = start_server(fabric.hosts[0], [program, "survive a peer"])
+    peer = fabric.hosts[1].start([metaroce, "run", program, "connect until input ends"])
+    survivor.wait_for_output("established")
+    return survivor, peer
+
+
+def test_a_peer_that_exits_is_disconnected(connected):
+    survivor, peer = connected
+    peer.wait()
+    assert "disconnected" in survivor.wait().stdout
+
+
+def test_a_killed_peer_and_a_silent_host_are_given_up(connected, fabric, metaroce):
+    """Both at once, since each takes ten seconds."""
+    survivor, peer = connected
+    peer.kill()
+    rping = [metaroce, "run", *RPING, "-c", "-a", fabric.hosts[1].address()]
+    assert "RDMA_CM_EVENT_UNREACHABLE, error -110" in fabric.hosts[0].run(rping, check=False).stderr
+    assert "disconnected" in survivor.wait().stdout
