@@ -36,7 +36,7 @@ STANDARD: Settings = {
     "fwnd_max": 128,
     "skip_high_rtt": "false",
     "fast_start_burst": 4,
-    "fast_start_window": 32,
+    "fast_start_window": 16,
     "gamma": 1,
     "omega": "0s",
     "fwnd_floor": 2,

@@ -72,12 +72,16 @@ class Peer(Sender):
     def receive(self, count: int) -> list[Data]:
         """The next new packets, acknowledged as they come."""
         packets: list[Data] = []
-        while len(packets) < count:
-            more = self.take(
-                min(count - len(packets), len(self.fresh) or 1), f"{count - len(packets)} more packets"
-            )
+
+        def enough() -> bool:
+            more, self.fresh = self.fresh[:count - len(packets)], self.fresh[count - len(packets):]
+            packets.extend(more)
             self.ack(*more)
-            packets += more
+            while self.resent:  # A stall made an ack too old.
+                self.reply(self.resent.pop())
+            return len(packets) == count
+
+        self.wait(f"{count} new data packets", enough)
         return packets
 
     def resends(self, count: int, what: str) -> list[Data]:
@@ -197,6 +201,10 @@ class Peer(Sender):
         self.put(replace(ack, **fields), route)
 
     def echo(self, p: Data, age: float) -> int:
+        if p.r and not self.punctual:
+            # A sender may tell by the echo which copy got through, so here the delay is real.
+            time.sleep(max(0, age - (time.time_ns() - p.via.time) / 1e9))
+            return p.timestamp
         held = time.time_ns() - p.via.time if self.punctual else 0
         return wrap(p.timestamp + int((held - age * 1e9) * self.connection.clock_ghz), 32)
 

@@ -1,4 +1,8 @@
-"""A device with endless data to send. What it has in flight, once it falls silent, is its window."""
+"""A device with endless data to send, whose packets in flight show its window.
+
+A sender need not fill each slot as it opens, and may wait until it has room for a batch. So cases measure a
+window after acknowledging all of it, and allow a large one to fall short by BATCH_BYTES.
+"""
 
 from collections import Counter
 from typing import Any
@@ -8,16 +12,17 @@ from ..packet import Data
 from .setup import Bench, Plan
 from .verbs import Wr
 
+BATCH_BYTES = 64 << 10
 MOST_ROUNDS = 400
 
 
 class Pipe:
     def __init__(self, bench: Bench, plan: Plan | None = None) -> None:
         self.qp, self.peer = bench.connect(plan)
-        self.qp.post(Wr.WRITE, self.qp.memory.size)
-        self._backlog = self.qp.memory.size // self.peer.mtu
-        self.peer.wait("the first packet", lambda: self.peer.fresh)
         self.flight: list[Data] = []  # Oldest first.
+        self._backlog = 0
+        self._feed()
+        self.peer.wait("the first packet", lambda: self.peer.fresh)
         self.refill()
 
     @property
@@ -37,10 +42,13 @@ class Pipe:
         packets = self.peer.take_all()
         self.flight += packets
         self._backlog -= len(packets)
-        while self._backlog < 768:
+        self._feed()
+        return len(packets)
+
+    def _feed(self) -> None:
+        while self._backlog < 1024:  # Several of the largest windows.
             self.qp.post(Wr.WRITE, self.qp.memory.size)
             self._backlog += self.qp.memory.size // self.peer.mtu
-        return len(packets)
 
     def ack(self, packets: list[Data], **fields: Any) -> int:
         """Acknowledges them, a flow at a time, and returns how many new packets that lets out."""
@@ -52,8 +60,8 @@ class Pipe:
         self.flight = [p for p in self.flight if id(p) not in acked]
         return sent
 
-    def round(self) -> None:
-        self.ack(self.flight[:])
+    def round(self, **fields: Any) -> None:
+        self.ack(self.flight[:], **fields)
 
     def grow(self, window: int) -> None:
         for _ in range(MOST_ROUNDS):

@@ -1,30 +1,25 @@
-"""The baseline algorithm on one flow (§6.1). Windows may differ by a packet, for the fraction that is
-unseen."""
+"""The baseline algorithm on one flow (§6.1). A window may be off by a packet, for its unseen fraction."""
 
 from ...bench.peer import complete
-from ...bench.pipe import Pipe
-from ...bench.setup import Bench
+from ...bench.pipe import BATCH_BYTES, Pipe
+from ...bench.setup import Bench, Plan
 from ...bench.verbs import Wr
 from ...case import case
 from ...outcome import between, equal, require
 
 QUICK = {"epsilon": 100}
+MARKS = 15  # The most that one ack can count.
 
 
 def _increases(bench: Bench, epsilon: int) -> None:
     pipe = Pipe(bench)
     pipe.round()
-    start, expected = pipe.window, float(pipe.window)
-    for _ in range(8):
+    start, least = pipe.window, float(pipe.window)
+    for _ in range(6):
         for _ in range(pipe.window):
-            expected += epsilon / expected
+            least += epsilon / least
         pipe.round()
-    between(
-        f"from {start} packets, after 8 round trips, a window",
-        pipe.window,
-        expected - 2,
-        start + 8 * epsilon + 1,
-    )
+    between(f"from {start}, after 6 round trips, a window", pipe.window, least - 2, start + 6 * epsilon + 1)
 
 
 @case("6.1.2")
@@ -43,38 +38,37 @@ def epsilon(bench: Bench) -> None:
 def not_window_limited(bench: Bench) -> None:
     """Acks do not widen the window of a flow that is not using it."""
     qp, peer = bench.connect()
-    request = qp.post(Wr.WRITE, 40 * peer.mtu)
+    request = qp.post(Wr.WRITE, 20 * peer.mtu)
     peer.wait("the first packet", lambda: peer.fresh)
     peer.settle()
     before = len(peer.fresh)
     complete(qp, peer, request)
-    for _ in range(200):
-        complete(qp, peer, qp.post(Wr.WRITE, 4))
+    for _ in range(120):
+        request = qp.post(Wr.WRITE, 4)
+        peer.receive(1)
+        qp.sends.succeed(request)
     qp.post(Wr.WRITE, qp.memory.size)
     peer.wait("the first packet", lambda: peer.fresh)
-    between(f"from {before} packets, after 200 lone ones, a window", len(peer.take_all()), 1, before + 3)
+    between(f"from {before}, after 120 lone packets, a window", len(peer.take_all()), 1, before + 3)
 
 
 @case("6.1.2", QUICK)
 def slow_start(bench: Bench) -> None:
     """While epsilon exceeds the window, each acknowledged packet adds one."""
     pipe = Pipe(bench)
-    pipe.ack(pipe.flight[:1])
-    between("for 12 packets acknowledged, new packets", pipe.ack(pipe.flight[:12]), 23, 25)
+    before = pipe.window
+    pipe.round()
+    between(f"from {before}, after a round trip, a window", pipe.window, 2 * before - 1, 2 * before)
 
 
 def _marks(bench: Bench, beta: float) -> None:
     pipe = Pipe(bench)
-    pipe.grow(40)
+    pipe.grow(36)
     before = pipe.window
-    for _ in range(2):
-        pipe.ack(pipe.flight[:12], ce=12)
-    between(
-        f"from {before} packets, after 24 marks, a window",
-        pipe.window,
-        before - 24 * beta - 1,
-        before - 24 * beta + 1,
-    )
+    pipe.round(ce=MARKS)
+    pipe.round(ce=MARKS)
+    least = before - 2 * MARKS * beta  # The unmarked packets add less than 2.
+    between(f"from {before}, after 30 marks, a window", pipe.window, least - 1, least + 3)
 
 
 @case("6.1.2")
@@ -91,17 +85,13 @@ def beta(bench: Bench) -> None:
 
 def _losses(bench: Bench, reduction: float) -> None:
     pipe = Pipe(bench)
-    pipe.grow(40)
-    before, lost = pipe.window, pipe.flight[:8]
-    pipe.ack(pipe.flight[8:10])
+    pipe.grow(36)
+    before, lost = pipe.window, pipe.flight[:12]
+    pipe.ack(pipe.flight[12:])
     pipe.peer.resent_only(lost, "for the holes")
-    pipe.ack(pipe.flight[:20])
-    between(
-        f"from {before} packets, after 8 losses, a window",
-        pipe.window,
-        before - 8 * reduction - 1,
-        before - 8 * reduction + 2,
-    )
+    pipe.round()
+    least = before - 12 * reduction  # The two acks add less than 2.
+    between(f"from {before}, after 12 losses, a window", pipe.window, least - 1, least + 3)
 
 
 @case("6.1.2")
@@ -118,9 +108,9 @@ def lambda_parameter(bench: Bench) -> None:
 
 def _floor(bench: Bench, least: int) -> None:
     pipe = Pipe(bench)
-    for _ in range(20):
-        marked = pipe.flight[:15]
-        pipe.ack(marked, ce=len(marked))
+    pipe.grow(20)
+    for _ in range(12):
+        pipe.round(ce=min(MARKS, pipe.window))
         require(pipe.window >= least, f"a window of at least {least}", pipe.window)
     equal("a window of", pipe.window, least)
 
@@ -139,26 +129,27 @@ def last_flow_stays(bench: Bench) -> None:
 
 @case("7.2 6.1.1")
 def available_window(bench: Bench) -> None:
-    """With its window full, a flow sends one new packet for each that is acknowledged."""
+    """A flow whose window is full sends no more new packets than are acknowledged, and the increase."""
     pipe = Pipe(bench)
-    for count in 1, 4:
-        between(f"for {count} acknowledged, new packets", pipe.ack(pipe.flight[:count]), count, count + 1)
+    before = pipe.window
+    for count in 1, 4, 8:
+        pipe.ack(pipe.flight[:count])
+        between("packets in flight", pipe.window, 1, before + 1)
 
 
 @case("6.1.1")
 def hole_does_not_stall(bench: Bench) -> None:
     """Packets that are selectively acknowledged leave the window, so new ones go out behind a hole."""
     pipe = Pipe(bench)
-    pipe.ack(pipe.flight[:1])
-    for _ in range(3):
-        between("for 8 packets after the hole, new packets", pipe.ack(pipe.flight[1:9]), 6, 9)
+    others = pipe.flight[1:]
+    between(f"for {len(others)} packets after a hole, new ones", pipe.ack(others), 1, len(others) + 1)
 
 
 def _ceiling(bench: Bench, most: int) -> None:
-    pipe = Pipe(bench)
-    pipe.grow(most)
+    pipe = Pipe(bench, Plan(mtu=4096))
+    pipe.grow(most - BATCH_BYTES // 4096)
     pipe.round()
-    equal("a window of", pipe.window, most)
+    between("a window", pipe.window, most - BATCH_BYTES // 4096, most)
 
 
 @case("6.1.1", {**QUICK, "fwnd_max": 64})

@@ -7,7 +7,7 @@ from ...bench.verbs import Wr
 from ...case import case
 from ...outcome import Unsupported, between, equal
 
-SETTINGS = {"qwnd_min": 1, "tx_flows": 8}
+SETTINGS = {"qwnd_min": 1, "tx_flows": 8, "fast_start_window": 32}
 
 
 def _started(bench: Bench, plan: Plan | None = None) -> Pipe:

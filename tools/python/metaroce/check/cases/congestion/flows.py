@@ -10,7 +10,7 @@ from ...case import case
 from ...outcome import Failure, equal, require
 from ...packet import Data, Status
 
-EIGHT = {"qwnd_min": 1, "tx_flows": 8}
+EIGHT = {"qwnd_min": 1, "tx_flows": 8, "fast_start_window": 32}
 GROWING = {**EIGHT, "fast_start_window": 4}
 TWO = {"qwnd_min": 1, "tx_flows": 2, "fast_start_window": 8}
 BURST = 4

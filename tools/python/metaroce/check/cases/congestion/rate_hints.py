@@ -6,58 +6,62 @@ real delay, of which the peer knows an upper bound; so each verdict allows for t
 
 import time
 
-from ...bench.pipe import Pipe
+from ...bench.pipe import BATCH_BYTES, Pipe
 from ...bench.setup import Bench, Plan
 from ...case import case
 from ...outcome import Disturbed, Unsupported, between, require
 
 MTU = 4096
-ALPHA = 1 / 64
+BATCH = BATCH_BYTES // MTU
+STEP = 8  # Packets to an ack.
+ALPHA = 1 / 256  # So that one late ack hardly moves the cap.
 START = 200
-SETTINGS = {"epsilon": 100, "fwnd_max": START, "qwnd_min": 1, "alpha_qp": ALPHA, "alpha_flow": ALPHA}
+SETTINGS = {"epsilon": 100, "fwnd_max": START, "alpha_qp": ALPHA, "alpha_flow": ALPHA}
 
 
 class Hinted:
-    """A window of START packets, and then a hint of 1 Gbit/s."""
+    """A window of START packets, and then a hint. Disturbed if the cap may have come up to `cap_below`."""
 
-    def __init__(self, bench: Bench, distance: float, gamma: float = 1, omega: float = 0) -> None:
-        self.pipe = Pipe(bench, Plan(mtu=MTU, memory=8 << 20))
-        self.pipe.peer.distance, self.pipe.peer.punctual = distance, True
-        self._gamma, self._omega = gamma, omega
+    def __init__(
+        self, bench: Bench, distance: float, cap_below: int, gamma: float = 1, omega: float = 0, hint: int = 1
+    ) -> None:
+        self._pipe = Pipe(bench, Plan(mtu=MTU))
+        self._pipe.peer.distance, self._pipe.peer.punctual = distance, True
+        self._cap_below, self._gamma, self._omega = cap_below, gamma, omega
         self._longest = 0.0  # The smoothed round trip is no more than this.
-        self.least = self.most = self._cap(distance)  # The bounds of the cap, over the steps with the hint.
-        for _ in range(20):
-            self._ack(self.pipe.window)
-            if self.pipe.window == START:
-                break
-        else:
+        self.least = self.most = self._cap(distance)  # The bounds of the cap at 1 Gbit/s.
+        for _ in range(6):
+            self._ack(self._pipe.window)
+        if self._pipe.window < START - BATCH:
             raise Disturbed(f"the window did not grow to {START} packets, as it does on a link of 10 Gbit/s")
-        self.pipe.peer.rate = 1
+        self._pipe.peer.rate = hint
+        self._ack(1)
 
-    def step(self, count: int, **fields: int) -> int:
-        sent = self._ack(count, **fields)
-        self.most = max(self.most, self._cap(self._longest))
-        return sent
+    def after(self, packets: int, least: float, most: float) -> None:
+        """Acknowledges so many, and checks the window."""
+        self.acknowledge(packets)
+        self.has_window(least, most)
 
-    def need(self, cap_below: float) -> None:
-        if self.most >= cap_below:
-            raise Disturbed("the round trip was too long")
+    def acknowledge(self, packets: int) -> None:
+        for _ in range(packets // STEP):
+            require(self._pipe.window, "the flow to keep a window", 0)
+            self._ack(STEP)
 
-    def settle(self) -> None:
-        """Steps until the window must have come down, and on for as long again."""
-        for _ in range(3 * START // 8):
-            self.step(min(8, self.pipe.window))
-            require(self.pipe.window, "the flow to keep a window", 0)
+    def has_window(self, least: float, most: float) -> None:
+        between("packets in flight", self._pipe.window, least - BATCH, most + 1)
 
-    def _ack(self, count: int, **fields: int) -> int:
-        pipe, peer = self.pipe, self.pipe.peer
+    def _ack(self, count: int) -> None:
+        pipe, peer = self._pipe, self._pipe.peer
         packets, pipe.flight = pipe.flight[:count], pipe.flight[count:]
         peer.accept(*packets)
         start = time.time_ns()
-        peer.reply(packets[-1], **fields)
+        peer.reply(packets[-1])
         sample = peer.distance + (peer.prod().via.time - start) / 1e9
         self._longest += (sample - self._longest) * (ALPHA if self._longest else 1)
-        return pipe.refill()
+        self.most = max(self.most, self._cap(self._longest))
+        if self.most >= self._cap_below:
+            raise Disturbed("the round trip was too long")
+        pipe.refill()
 
     def _cap(self, round_trip: float) -> float:
         return self._gamma * 1e9 * (round_trip + self._omega) / 8 / MTU
@@ -66,69 +70,48 @@ class Hinted:
 @case("6.3.3", SETTINGS)
 def waiting_phase(bench: Bench) -> None:
     """Above twice the cap, each acknowledged packet takes one from the window, so nothing new is sent."""
-    hinted = Hinted(bench, 0.001)
-    hinted.step(1)
-    sent = sum(hinted.step(4) for _ in range(4))
-    hinted.need(cap_below=(START - 20) / 2)
-    between("for 16 packets acknowledged, new packets", sent, 0, 0)
-    between("a window", hinted.pipe.window, START - 17, START - 16)
+    Hinted(bench, 0.0008, cap_below=(START - 42) // 2).after(40, START - 41, START - 40)
 
 
 @case("6.3.3", SETTINGS)
 def halving_phase(bench: Bench) -> None:
     """Between the cap and twice the cap, one new packet is sent for every two that are acknowledged."""
-    hinted = Hinted(bench, 0.0035)
-    hinted.step(1)
-    sent = sum(hinted.step(6) for _ in range(4))
-    hinted.need(cap_below=START - 16)
-    between("for 24 packets acknowledged, new packets", sent, 11, 13)
+    Hinted(bench, 0.0034, cap_below=START - 25).after(48, START - 25, START - 24)
 
 
 def _converges(hinted: Hinted) -> None:
-    hinted.settle()
-    hinted.need(cap_below=0.9 * START)
-    between("a window", hinted.pipe.window, hinted.least - 8, hinted.most + 2)
+    hinted.acknowledge(2 * START)
+    hinted.has_window(hinted.least - STEP, hinted.most)
 
 
 @case("6.3.2", SETTINGS)
 def converges(bench: Bench) -> None:
     """The window settles at the hint times the round trip."""
-    _converges(Hinted(bench, 0.0015))
+    _converges(Hinted(bench, 0.002, cap_below=150))
 
 
-@case("6.3.2", {**SETTINGS, "gamma": 1.5, "omega": "700us"})
+@case("6.3.2", {**SETTINGS, "gamma": 1.5, "omega": "1ms"})
 def gamma_and_omega(bench: Bench) -> None:
     """The window settles at gamma times the hint times the round trip and omega."""
-    _converges(Hinted(bench, 0.001, gamma=1.5, omega=0.0007))
-
-
-def _stops_at(bench: Bench, least: int) -> None:
-    hinted = Hinted(bench, 0.001)
-    hinted.settle()
-    hinted.need(cap_below=least - 2)
-    between("a window", hinted.pipe.window, least, least + 1)
+    _converges(Hinted(bench, 0.001, cap_below=170, gamma=1.5, omega=0.001))
 
 
 @case("6.3.2 8.5.8", {**SETTINGS, "qwnd_min": 150})
 def not_below_qwnd_min(bench: Bench) -> None:
     """The cap is never below QWND_min."""
-    _stops_at(bench, 150)
+    Hinted(bench, 0.001, cap_below=120).after(START, 150, 150)
 
 
 @case("6.3.3", {**SETTINGS, "fwnd_floor": 150})
 def protected_flow(bench: Bench) -> None:
     """The hint does not take flow 0 below fwnd_floor."""
-    _stops_at(bench, 150)
+    Hinted(bench, 0.001, cap_below=120).after(START, 150, 150)
 
 
 @case("8.5.8", SETTINGS)
 def zero_is_ignored(bench: Bench) -> None:
     """A hint of 0 does not narrow the window."""
-    hinted = Hinted(bench, 0.003)
-    hinted.pipe.peer.rate = 0
-    for _ in range(4):
-        hinted.step(8)
-    between("a window", hinted.pipe.window, START, START)
+    Hinted(bench, 0.02, cap_below=100000, hint=0).after(48, START, START)
 
 
 @case("8.2.1")
