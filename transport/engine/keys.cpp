@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include <cerrno>
+#include <utility>
 
 #include "transport/link/system.hpp"
 
@@ -35,16 +36,23 @@ std::byte* Keys::Entry::reach(uint32_t given_key, uint64_t address, uint64_t siz
 }
 
 Keys::Entry* Keys::entry(uint32_t key) {
-  const auto found = entries_.find(index_of(key));
-  return found != entries_.end() ? &found->second : nullptr;
+  Entry* const found = place_of(key).get();
+  return found != nullptr && found->index == index_of(key) ? found : nullptr;
 }
 
 Keys::Entry& Keys::add(const metaroce_shim_pd* pd) {
+  if (2 * count_ >= entries_.size()) {
+    for (auto& moved : std::exchange(entries_, decltype(entries_)(2 * entries_.size()))) {
+      if (moved != nullptr) place_of(moved->key) = std::move(moved);
+    }
+  }
   uint32_t key = 0;
-  while (index_of(key) == 0 || entries_.contains(index_of(key))) {
+  while (index_of(key) == 0 || place_of(key) != nullptr) {
     if (getrandom(&key, sizeof key, 0) < 0 && errno != EINTR) throw link::system_error("make a key");
   }
-  return entries_[index_of(key)] = {.pd = pd, .key = key};
+  place_of(key) = std::make_unique<Entry>(Entry{.pd = pd, .index = index_of(key), .key = key});
+  ++count_;
+  return *place_of(key);
 }
 
 void Keys::assign(Entry& entry, const metaroce_shim_region& region) {
@@ -80,13 +88,18 @@ int Keys::remove(uint32_t key) {
   if (found == nullptr) return EINVAL;
   if (found->windows != 0) return EBUSY;
   unbind(*found);
-  entries_.erase(index_of(key));
+  place_of(key).reset();
+  --count_;
   return 0;
 }
 
 // A window is bound only within its own PD, so none is left bound to what goes.
 void Keys::remove_all(const metaroce_shim_pd* pd) {
-  std::erase_if(entries_, [pd](const auto& item) { return item.second.pd == pd; });
+  for (auto& held : entries_) {
+    if (held == nullptr || held->pd != pd) continue;
+    held.reset();
+    --count_;
+  }
 }
 
 std::byte* Keys::find(const Asker& asker, uint32_t key, uint64_t address, uint64_t length,

@@ -6,8 +6,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
-#include <unordered_map>
+#include <vector>
 
 #include "provider/shim/metaroce_shim.h"
 #include "transport/core/host.hpp"
@@ -37,6 +38,7 @@ class Keys {
   struct Entry {
     const metaroce_shim_pd* pd = nullptr;
     int window_type = 0;  // 0 for a region.
+    uint32_t index = 0;   // The part of the key that never changes.
     uint32_t key = 0;
     unsigned access = 0;
     std::byte* memory = nullptr;
@@ -49,12 +51,15 @@ class Keys {
     std::byte* reach(uint32_t given_key, uint64_t address, uint64_t size, unsigned rights) const;
   };
 
+  std::unique_ptr<Entry>& place_of(uint32_t key) { return entries_[(key >> 8) & (entries_.size() - 1)]; }
   Entry* entry(uint32_t key);
   Entry& add(const metaroce_shim_pd* pd);
   static void assign(Entry& entry, const metaroce_shim_region& region);
   static void unbind(Entry& window);
 
-  std::unordered_map<uint32_t, Entry> entries_;
+  // A power of two long and at most half full. A key is drawn until its place is free, so none collide.
+  std::vector<std::unique_ptr<Entry>> entries_{16};
+  size_t count_ = 0;
   std::mutex windows_mutex_;
 };
 

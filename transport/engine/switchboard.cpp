@@ -87,27 +87,32 @@ void Switchboard::set_ports(std::shared_ptr<const Ports> ports) {
   }
 }
 
-size_t Switchboard::receive() {
+Intake Switchboard::receive() {
   const auto batches = link_->receive();
-  if (batches.empty()) return 0;
+  if (batches.empty()) return {};
   const Time start = now();
   nic_.rate_hint = meter_.hint(start);
-  size_t total = 0;
+  latest_ = {};
+  Intake intake;
   for (const link::Batch& batch : batches) {
     for (size_t at = 0; at < batch.bytes.size(); at += batch.stride) {
       dispatch(batch.bytes.subspan(at, std::min(batch.stride, batch.bytes.size() - at)), batch.route, start);
+      ++intake.packets;
     }
-    total += batch.bytes.size();
+    intake.bytes += batch.bytes.size();
   }
-  meter_.count_work(total, start);
-  return total;
+  meter_.count_work(intake.bytes, start);
+  return intake;
 }
 
 void Switchboard::dispatch(wire::Bytes bytes, const wire::Route& route, Time now) {
   wire::Packet packet;
   if (const wire::Drop drop = wire::parse(bytes, packet); drop != wire::Drop::none)
     return counters_.count(drop);
-  Endpoint* const endpoint = find(packet.base.dest_qp);
+  if (latest_.second == nullptr || latest_.first != packet.base.dest_qp) {
+    latest_ = {packet.base.dest_qp, find(packet.base.dest_qp)};
+  }
+  Endpoint* const endpoint = latest_.second;
   if (endpoint == nullptr) return dispatch_stray(bytes, packet, route);
 
   const auto* const data = std::get_if<wire::Data>(&packet.body);

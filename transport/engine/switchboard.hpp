@@ -13,6 +13,11 @@
 
 namespace metaroce::engine {
 
+struct Intake {
+  size_t packets = 0;
+  size_t bytes = 0;
+};
+
 class Switchboard final : private core::Output {
  public:
   Switchboard(const settings::Settings& settings, link::PortGroup& group, const link::Slot& slot);
@@ -31,8 +36,8 @@ class Switchboard final : private core::Output {
   }
   bool is_settled() const { return touched_.empty(); }
 
-  // Takes in what has arrived, and returns how many bytes that was.
-  size_t receive();
+  // Takes in what has arrived.
+  Intake receive();
   void expire(Time now);
   // Sends the acks and repairs of every endpoint that was touched, and puts it in line if it has more.
   void settle(Time now);
@@ -78,6 +83,7 @@ class Switchboard final : private core::Output {
   std::unordered_map<uint32_t, Endpoint*> services_;
   std::set<std::pair<Time, Endpoint*>> timers_;  // One for every endpoint, so that none is ever allocated.
   std::vector<Endpoint*> touched_;
+  std::pair<uint32_t, Endpoint*> latest_;  // Within one `receive`: most packets go where the last one went.
 };
 
 }  // namespace metaroce::engine

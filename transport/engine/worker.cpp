@@ -13,12 +13,12 @@ using std::chrono::microseconds;
 
 // A burst of posts is gathered into a batch, but for the first few, which may be all there is.
 constexpr uint32_t posts_sent_at_once = 2;
-constexpr uint32_t batch_posts = 64;
+constexpr uint32_t batch_posts = 32;
 constexpr uint64_t batch_bytes = 56 << 10;
 // How much a call sends before it leaves the rest to the thread.
 constexpr int turns_in_call = 8;
 // Waking the thread costs the sender more than it costs the thread to wait this long for the next batch.
-constexpr size_t bulk_bytes = 16 << 10;
+constexpr size_t bulk_packets = 7;
 constexpr Duration linger = microseconds(100);
 // A poller that has found nothing for this long offers its core to whoever it may be waiting for.
 constexpr Duration yield_after = microseconds(200);
@@ -73,14 +73,14 @@ void Worker::start() {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-// One round of everything. Returns how many bytes it received.
-size_t Worker::step(bool receives) {
-  size_t received = 0;
+// One round of everything.
+Intake Worker::step(bool receives) {
+  Intake received;
   try {
     if (receives) received = board_.receive();
     const Time time = now();
     // Only after a read, or a timer could go off for a packet whose ack is waiting in the socket.
-    if (receives && received == 0) board_.expire(time);
+    if (receives && received.packets == 0) board_.expire(time);
     if (receives && board_.deadline() < time - Attendance::look_in_every) board_.expire(time);
     board_.settle(time);
     board_.give_turn(time);
@@ -101,7 +101,7 @@ void Worker::run() {
     if (is_stopping_) return;
     if (const Time time = now(); attendance_.is_attended() && attendance_.has_left(time)) {
       const bool had_work = !board_.is_settled() || board_.has_turns();
-      if (step(true) != 0 || had_work) attendance_.let_down(time);
+      if (step(true).packets != 0 || had_work) attendance_.let_down(time);
       set_attended(false);
     }
     if (!attendance_.is_attended()) work_while_busy();
@@ -113,11 +113,11 @@ void Worker::run() {
 void Worker::work_while_busy() {
   Time linger_until;
   for (size_t rounds = 1; !attendance_.is_attended() && !is_stopping_; ++rounds) {
-    const size_t received = step(true);
-    if (received >= bulk_bytes) linger_until = now() + linger;
+    const bool is_bulk = step(true).packets >= bulk_packets;
+    if (is_bulk) linger_until = now() + linger;
     // Sleeping finds out whether more has come, and serves the other descriptors.
     if (rounds % 1024 == 0) return;
-    if (!board_.has_turns() && received < bulk_bytes && now() >= linger_until) return;
+    if (!board_.has_turns() && !is_bulk && now() >= linger_until) return;
     mutex_.give_way();
   }
 }
@@ -151,7 +151,7 @@ void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
   const Time start = now();
   const bool is_spinning = !is_armed && attendance_.is_spinning(start);
   const bool had_work = !board_.is_settled() || board_.has_turns();
-  const bool is_idle = step(true) == 0 && !had_work;
+  const bool is_idle = step(true).packets == 0 && !had_work;
   const bool may_leave = filled.load(std::memory_order_relaxed) != 0 && !attendance_.is_trusted(start);
   const bool is_crowded = attendance_.is_crowded(start);
   if (may_leave || is_armed || is_crowded) {

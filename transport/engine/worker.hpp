@@ -50,7 +50,7 @@ class Worker {
  private:
   void run();
   void work_while_busy();
-  size_t step(bool receives);
+  Intake step(bool receives);
   void send_for_caller(Time time);
   void set_attended(bool attended);
   void set_alarm(Time time);
