@@ -3,16 +3,9 @@ add_compile_definitions(METAROCE_RDMA_CORE=${METAROCE_RDMA_CORE} METAROCE_PABI="
 add_library(metaroce_wrong_release MODULE release.cpp wrong_release.cpp)
 target_link_libraries(metaroce_wrong_release PRIVATE ${CMAKE_DL_LIBS})
 
-set(sources
+add_library(metaroce_provider SHARED
   ah.cpp context.cpp cq.cpp device.cpp event_queue.cpp metarocedv.cpp mr.cpp mw.cpp pd.cpp qp.cpp qp_state.cpp
   release.cpp send_batch.cpp srq.cpp)
-if(NOT TARGET metaroce_engine)
-  add_library(metaroce_provider OBJECT ${sources})
-  target_link_libraries(metaroce_provider PRIVATE PkgConfig::IBVERBS)
-  return()
-endif()
-
-add_library(metaroce_provider SHARED ${sources})
 target_link_libraries(metaroce_provider PUBLIC PkgConfig::IBVERBS PRIVATE metaroce_engine ${CMAKE_DL_LIBS})
 # libibverbs keeps pointers into a provider, and the engine's thread runs its code, so it is never unloaded.
 target_link_options(metaroce_provider PRIVATE

@@ -56,8 +56,9 @@ metaroce_shim_path path_of(ibv_context* context, const ibv_ah_attr& vector) {
   require(vector.is_global);  // Ethernet has no LIDs.
   ibv_gid local{};
   if (vector.port_num != UINT8_MAX || vector.grh.sgid_index != UINT8_MAX) {
-    require(vector.port_num == only_port && vector.grh.sgid_index < gid_table_length);
-    require(ibv_query_gid(context, only_port, vector.grh.sgid_index, &local) == 0 && !filled_with(local, 0));
+    require(vector.port_num == only_port && vector.grh.sgid_index < GidTable::length);
+    local = context_of(context).gids.at(context, vector.grh.sgid_index);
+    require(!filled_with(local, 0));
   }
   metaroce_shim_path path = path_between(local, vector.grh.dgid);
   path.traffic_class = vector.grh.traffic_class;

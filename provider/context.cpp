@@ -40,6 +40,7 @@ int open_async_pipe(ibv_context& verbs) {
 
 // An object's cookie is its verbs structure.
 void raise_async_event(void* context, ibv_event_type type, void* cookie) {
+  if (type == IBV_EVENT_GID_CHANGE) static_cast<Context*>(context)->gids.changed();
   const void* element = cookie ? cookie : reinterpret_cast<void*>(uintptr_t{only_port});
   static_cast<Context*>(context)->async_events.push(element, type);
 }
@@ -67,7 +68,7 @@ int query_port(ibv_context* verbs, uint8_t port, ibv_port_attr* attr) {
   require(port == only_port);
   const Context& context = context_of(verbs);
   check(context.shim.query_port(context.nic, attr));
-  attr->gid_tbl_len = gid_table_length;
+  attr->gid_tbl_len = GidTable::length;
   attr->pkey_tbl_len = 1;
   return 0;
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "provider/event_queue.hpp"
+#include "provider/gid_table.hpp"
 #include "provider/private_abi.hpp"
 #include "provider/shim/metaroce_shim.h"
 #include "provider/use.hpp"
@@ -14,8 +15,6 @@
 namespace metaroce::provider {
 
 inline constexpr std::string_view device_prefix = "metaroce_";
-inline constexpr uint8_t only_port = 1;
-inline constexpr int gid_table_length = 32;
 
 struct Qp;
 
@@ -41,6 +40,7 @@ class Context {
   const metaroce_shim_ops& shim = *metaroce_shim_software();
   metaroce_shim_nic* nic = nullptr;
   metaroce_shim_limits limits{};
+  GidTable gids;
   EventQueue async_events;
   UseCount pds{0}, mrs{0}, mws{0}, ahs{0}, cqs{0}, srqs{0}, qps{0};
 

@@ -31,6 +31,7 @@ void EventQueue::consumed() {
 }
 
 uint32_t EventQueue::withdraw(const void* element) {
+  if (getpid() != owner_) return 0;  // A forked child shares the pipe, whose events are its parent's.
   const uint64_t key = reinterpret_cast<uintptr_t>(element);
   const auto is_ours = [key](const Record& record) { return record.element == key; };
   const auto oldest_is_ours = [&] { return !records_.empty() && is_ours(records_.front()); };

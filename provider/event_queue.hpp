@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <condition_variable>
 #include <cstddef>
@@ -39,6 +40,7 @@ class EventQueue {
 
   const int read_end_, write_end_, sink_;
   const size_t record_size_;
+  const pid_t owner_ = getpid();
   std::mutex mutex_;
   std::condition_variable popped_;
   std::deque<Record> records_;
