@@ -24,10 +24,10 @@ void add_overlapping(std::vector<wire::Address>& all, const wire::Address& addre
 }
 
 // A wildcard or loopback address needs no device yet.
-std::optional<Attachment> attach(const Name& name) {
+std::optional<Attachment> attach(Network& network, const Name& name) {
   const wire::Address& address = name.endpoint.address;
   if (is_wildcard(address)) return std::nullopt;
-  auto found = attachment_of(address, name.interface);
+  auto found = network.attachment_of(address, name.interface);
   if (!found && !is_loopback(address)) fail(EADDRNOTAVAIL);
   return found;
 }
@@ -43,7 +43,7 @@ void Manager::claim_port(Id& id) {
 
 void Manager::bind(Id& id, const Name& name) {
   if (id.state != State::idle) fail(EINVAL);
-  auto local = attach(name);
+  auto local = attach(network_, name);
   id.source = name.endpoint;
   claim_port(id);
   // Such ids share their port until one of them listens.
@@ -60,7 +60,7 @@ void Manager::resolve_address(Id& id, const std::optional<Name>& source, Name de
     if (name.endpoint.port != 0) {
       bind(id, name);
     } else {
-      id.local = attach(name);
+      id.local = attach(network_, name);
       id.source = name.endpoint;
       id.port = ports_.lend(id.source.port);
       id.state = State::bound;
@@ -75,8 +75,8 @@ void Manager::resolve_address(Id& id, const std::optional<Name>& source, Name de
   const bool loopback = is_loopback(remote);
   const auto routed = loopback ? loopback_for(remote) : link::source_for(remote, destination.interface);
   if (!routed) return id.channel->push(event_for(id, EventType::address_error, -ENETUNREACH));
-  if (choose) id.local = attachment_of(*routed, destination.interface);
-  if (loopback && !id.local) id.local = first_attachment();
+  if (choose) id.local = network_.attachment_of(*routed, destination.interface);
+  if (loopback && !id.local) id.local = network_.first_attachment();
   if (!id.local) return id.channel->push(event_for(id, EventType::address_error, -ENODEV));
 
   if (choose) id.source.address = *routed;
@@ -97,7 +97,7 @@ void Manager::listen(Id& id, uint32_t backlog) {
   if (id.state == State::idle) bind(id, {{*wire::Address::parse("0.0.0.0")}});
   if (id.state != State::bound) fail(EINVAL);
   if (!id.port) claim_port(id);
-  const auto through = id.local ? id.local : first_attachment();
+  const auto through = id.local ? id.local : network_.first_attachment();
   if (!through) fail(ENODEV);
   std::vector<std::shared_ptr<void>> services;
   for (const wire::Address& address : id.addresses()) {

@@ -133,7 +133,7 @@ Admission Manager::admit(Token token, const Peer& peer, const Message& request) 
         .token = token,
         .theirs = request.offer};
   try {
-    id.local = attachment_of(peer.local);
+    id.local = network_.attachment_of(peer.local);
     if (!id.local) return Admission::no_listener;
     id.ours.mtu = std::min<uint8_t>(network_.carrier(id.local->device).mtu(), request.offer.mtu);
   } catch (const std::runtime_error&) {

@@ -6,16 +6,27 @@
 
 namespace metaroce::cm {
 
-std::optional<Attachment> attachment_of(const wire::Address& gid, int interface) {
-  for (const kernel_abi::Device& device : kernel_abi::current_devices()) {
+// Asking netlink would be most of the cost of a connection.
+const std::vector<kernel_abi::Device>& Network::devices() {
+  if (!changes_) changes_.emplace();
+  if (changes_->changed()) devices_.reset();
+  if (!devices_) {
+    devices_ = kernel_abi::current_devices();
+    ways_.clear();
+  }
+  return *devices_;
+}
+
+std::optional<Attachment> Network::attachment_of(const wire::Address& gid, int interface) {
+  for (const kernel_abi::Device& device : devices()) {
     if (interface && gid.is_link_local_v6() && device.interface.index != interface) continue;
     if (const auto index = device.gid_index(gid)) return Attachment{device, *index};
   }
   return std::nullopt;
 }
 
-std::optional<Attachment> first_attachment() {
-  for (const kernel_abi::Device& device : kernel_abi::current_devices()) {
+std::optional<Attachment> Network::first_attachment() {
+  for (const kernel_abi::Device& device : devices()) {
     for (const wire::Address& gid : device.gids) {
       if (const auto index = device.gid_index(gid)) return Attachment{device, *index};
     }

@@ -1,4 +1,4 @@
-// The carriers of one process: one for each device that it has used.
+// The devices of one process, and a carrier on each that it has used.
 #pragma once
 
 #include <functional>
@@ -17,15 +17,15 @@ struct Attachment {
   const wire::Address& gid() const { return device.gids[gid_index]; }
 };
 
-// `interface`, if not 0, tells link-local addresses apart.
-std::optional<Attachment> attachment_of(const wire::Address& gid, int interface = 0);
-// The first GID of the first device that has one.
-std::optional<Attachment> first_attachment();
-
 class Network {
  public:
   // `watch` is told each descriptor that is readable when `receive` has something.
   explicit Network(std::function<void(int)> watch) : watch_(std::move(watch)) {}
+
+  // `interface`, if not 0, tells link-local addresses apart.
+  std::optional<Attachment> attachment_of(const wire::Address& gid, int interface = 0);
+  // The first GID of the first device that has one.
+  std::optional<Attachment> first_attachment();
 
   Carrier& carrier(const kernel_abi::Device& device);
 
@@ -42,7 +42,11 @@ class Network {
     Carrier::AddressHandle address;
   };
 
+  const std::vector<kernel_abi::Device>& devices();
+
   std::function<void(int)> watch_;
+  std::optional<link::InterfaceWatch> changes_;
+  std::optional<std::vector<kernel_abi::Device>> devices_;
   std::map<int, std::unique_ptr<Carrier>> carriers_;  // By interface index.
   std::map<std::pair<wire::Address, wire::Address>, Way> ways_;
   std::map<uint32_t, std::weak_ptr<void>> services_;
