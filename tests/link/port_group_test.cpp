@@ -265,5 +265,19 @@ TEST_CASE("A control packet for nobody reaches somebody") {
   }
 }
 
+TEST_CASE("After tidying, no control packet goes to a process that was killed") {
+  Host host;
+  host.join();
+  PortGroup group(host.port);
+  const Slot slot = group.claim().value();
+  host.by_slot[0]->kill();
+  group.tidy();
+  for (int i = 0; i < 20; ++i) {
+    host.send(0xffffff, control_opcode);
+    REQUIRE(readable(slot.socket));
+    recv(slot.socket, nullptr, 0, 0);
+  }
+}
+
 }  // namespace
 }  // namespace metaroce::link::test

@@ -97,7 +97,7 @@ class FaultyLink final : public LinkWrapper {
 }  // namespace
 
 std::unique_ptr<Link> with_faults(std::unique_ptr<Link> link, const Faults& faults) {
-  if (faults.loss + faults.reorder + faults.duplicate + faults.corrupt == 0) return link;
+  if (!faults.any()) return link;
   return std::make_unique<FaultyLink>(std::move(link), faults);
 }
 

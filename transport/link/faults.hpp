@@ -15,6 +15,8 @@ struct Faults {
   double duplicate = 0;
   double corrupt = 0;
   uint32_t seed = 0;  // 0: a new one for each process.
+
+  bool any() const { return loss + reorder + duplicate + corrupt > 0; }
 };
 
 // `link` itself if there are no faults.

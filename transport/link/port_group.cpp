@@ -75,6 +75,7 @@ struct PortGroup::State {
   }
   void take(unsigned slot);
   bool refresh();
+  void try_refresh(int patience_ms) noexcept;
 
   const uint16_t port;
   Door door;
@@ -83,6 +84,7 @@ struct PortGroup::State {
   std::mutex turn_mutex;  // POSIX locks do not keep a process's own threads apart.
   std::array<std::atomic<bool>, max_slots> ours{};
   std::map<unsigned, Fd> sockets;
+  std::atomic<std::chrono::steady_clock::time_point> next_tidy{};
 };
 
 class PortGroup::State::Turn {
@@ -128,6 +130,15 @@ bool PortGroup::State::refresh() {
   return steer(sockets.begin()->second.get(), live, services);
 }
 
+void PortGroup::State::try_refresh(int patience_ms) noexcept {
+  try {
+    const Turn turn(*this, patience_ms);
+    if (!sockets.empty()) refresh();
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): the old filter serves until the next change.
+  }
+}
+
 void PortGroup::State::take(unsigned slot) {
   sockets[slot] = door.vault().fetch(slot, port);
   discard_queued(sockets[slot].get());
@@ -149,13 +160,9 @@ PortGroup::PortGroup(uint16_t port) {
 }
 
 PortGroup::~PortGroup() {
-  if (state_->door.memory() < 0 || state_->sockets.empty()) return;
-  try {
-    const State::Turn turn(*state_, 200);
-    for (const auto& [slot, socket] : state_->sockets) state_->release(slot);
-    state_->refresh();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): we then leave as if we had been killed.
-  }
+  if (state_->door.memory() < 0) return;
+  for (const auto& [slot, socket] : state_->sockets) state_->release(slot);
+  state_->try_refresh(200);
 }
 
 uint16_t PortGroup::port() const { return state_->port; }
@@ -208,11 +215,14 @@ void PortGroup::unbind_service(uint32_t service) {
   auto* entry = state_->find(service | service_bit);
   if (entry == nullptr || !state_->ours[entry->load().slot % max_slots]) return;
   *entry = Service{};
-  try {
-    const State::Turn turn(*state_, 200);
-    state_->refresh();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its packets come here until the next change.
-  }
+  state_->try_refresh(200);
+}
+
+void PortGroup::tidy() noexcept {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < state_->next_tidy.load()) return;
+  state_->next_tidy = now + std::chrono::milliseconds(100);
+  state_->try_refresh(0);
 }
 
 bool PortGroup::is_bound(uint32_t service) const {

@@ -57,6 +57,9 @@ class PortGroup {
   bool bind_service(uint32_t service, unsigned slot);
   void unbind_service(uint32_t service);
   bool is_bound(uint32_t service) const;
+  // Stops steering such packets to processes that have died. To be called when one arrives; it does its
+  // work at most ten times a second, and never waits.
+  void tidy() noexcept;
 
  private:
   struct State;

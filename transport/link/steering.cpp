@@ -53,10 +53,9 @@ void add_control(Program& program, std::span<const unsigned> live_slots) {
   }
   program.return_loaded();
   // A process that is killed cannot rebuild the filter. Choosing by chance lets a retry miss it.
-  const auto deputies = live_slots.first(std::min<size_t>(live_slots.size(), 16));
   program.add(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_RANDOM);
-  program.add(BPF_ALU | BPF_MOD | BPF_K, deputies.size());
-  for (size_t i = 0; i < deputies.size(); ++i) program.return_if_equal(i, deputies[i]);
+  program.add(BPF_ALU | BPF_MOD | BPF_K, live_slots.size());
+  for (size_t i = 0; i < live_slots.size(); ++i) program.return_if_equal(i, live_slots[i]);
 }
 
 }  // namespace

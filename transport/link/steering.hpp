@@ -11,8 +11,8 @@ namespace metaroce::link {
 constexpr size_t destination_qp_offset = 4;
 constexpr size_t steered_bytes = 8;
 
-// The kernel takes 4096 instructions, and a service needs two.
-constexpr size_t max_services = 1800;
+// The kernel takes 4096 instructions, and a service needs two, a slot three.
+constexpr size_t max_services = 1600;
 
 struct alignas(8) Service {
   uint32_t name = 0;  // 0: none.
