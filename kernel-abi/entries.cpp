@@ -7,14 +7,16 @@
 #include "kernel-abi/files.hpp"
 #include "kernel-abi/host.hpp"
 #include "kernel-abi/uverbs.hpp"
+#include "transport/monitor/report.hpp"
 
 namespace metaroce::kernel_abi {
 namespace {
 
 Node node_at(const std::string& path) {
   // A synchronous rdma_cm id opens the device anew, and that node needs no look at the interfaces.
-  std::optional<Node> node = find_node({}, path);
-  if (!node || node->kind == Node::Kind::folder) node = find_node(current_devices(), path);
+  std::optional<Node> node = find_node({}, path, monitor::ask_totals);
+  if (!node || node->kind == Node::Kind::folder)
+    node = find_node(current_devices(), path, monitor::ask_totals);
   if (!node) fail(ENOENT);
   return std::move(*node);
 }

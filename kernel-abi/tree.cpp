@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "kernel-abi/entries.hpp"
+#include "transport/monitor/report.hpp"
 
 namespace metaroce::kernel_abi {
 namespace {
@@ -23,6 +24,8 @@ class Finder {
     add(folder, Kind::folder);
     return wanted_.starts_with(folder);
   }
+
+  bool is_inside(const std::string& folder) const { return wanted_.starts_with(folder + '/'); }
 
   void file(const std::string& path, const std::string& line) { add(path, Kind::file, line + '\n'); }
 
@@ -73,7 +76,24 @@ void describe_port(Finder& tree, const std::string& port, const Device& device) 
   }
 }
 
-void describe(Finder& tree, const Device& device) {
+void describe_counters(Finder& tree, const std::string& port, const Device& device, CountersOf counters_of) {
+  const std::string standard = port + "/counters";
+  const std::string own = port + "/hw_counters";
+  if (!tree.enter(standard) && !tree.enter(own)) return;
+  const bool is_read = tree.is_inside(standard) || tree.is_inside(own);
+  const core::Counters counters = is_read ? counters_of(device.interface.name) : core::Counters();
+  // InfiniBand counts data in words of four bytes.
+  tree.file(standard + "/port_xmit_data", std::to_string(counters.bytes_sent / 4));
+  tree.file(standard + "/port_rcv_data", std::to_string(counters.bytes_received / 4));
+  tree.file(standard + "/port_xmit_packets", std::to_string(counters.data_sent + counters.datagrams_sent));
+  tree.file(standard + "/port_rcv_packets",
+            std::to_string(counters.data_received + counters.datagrams_received));
+  for (const auto& each : monitor::transport_counters) {
+    tree.file(own + '/' + each.name, std::to_string(counters.*each.member));
+  }
+}
+
+void describe(Finder& tree, const Device& device, CountersOf counters_of) {
   const std::string uverbs = "/uverbs" + std::to_string(first_uverbs_number + device.interface.index);
   tree.add(device_nodes + uverbs, Kind::uverbs);
   tree.file(verbs_class + uverbs + "/ibdev", device.name());
@@ -91,14 +111,16 @@ void describe(Finder& tree, const Device& device) {
   tree.add(root + "/device/net/" + device.interface.name, Kind::folder);
   tree.add(root + "/device/infiniband_verbs" + uverbs, Kind::folder);
   describe_port(tree, root + "/ports/1", device);
+  describe_counters(tree, root + "/ports/1", device, counters_of);
 }
 
 }  // namespace
 
-std::optional<Node> find_node(std::span<const Device> devices, const std::string& path) {
+std::optional<Node> find_node(std::span<const Device> devices, const std::string& path,
+                              CountersOf counters_of) {
   Finder tree(path);
   tree.add(device_class, Kind::folder);
-  for (const Device& device : devices) describe(tree, device);
+  for (const Device& device : devices) describe(tree, device, counters_of);
   tree.file(verbs_class + std::string("/abi_version"), "6");
   tree.add(device_nodes + std::string("/rdma_cm"), Kind::rdma_cm);
   return std::move(tree.found);

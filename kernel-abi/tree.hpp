@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernel-abi/devices.hpp"
+#include "transport/core/counters.hpp"
 
 namespace metaroce::kernel_abi {
 
@@ -22,7 +23,10 @@ struct Node {
   std::vector<Child> children;  // Of a folder. Devices come in their order.
 };
 
-// `path` is canonical.
-std::optional<Node> find_node(std::span<const Device> devices, const std::string& path);
+using CountersOf = core::Counters (*)(const std::string& interface);
+
+// `path` is canonical. `counters_of` is called only if it names a counter.
+std::optional<Node> find_node(std::span<const Device> devices, const std::string& path,
+                              CountersOf counters_of);
 
 }  // namespace metaroce::kernel_abi

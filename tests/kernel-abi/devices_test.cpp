@@ -91,7 +91,7 @@ TEST_CASE_METHOD(Host, "GUIDs differ though MAC addresses do not") {
 
 TEST_CASE_METHOD(Host, "the tree tells apart names that begin alike") {
   const auto find = [&](const std::string& path) {
-    return find_node(devices(), "/sys/class/infiniband" + path);
+    return find_node(devices(), "/sys/class/infiniband" + path, nullptr);
   };
   CHECK(find("")->children.size() == 2);
   CHECK(find("/metaroce_eth0/ports/1/gids/0")->text == "0000:0000:0000:0000:0000:ffff:0a00:0001\n");

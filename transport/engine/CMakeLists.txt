@@ -9,6 +9,7 @@ add_library(metaroce_engine STATIC
   grh.cpp
   guard.cpp
   keys.cpp
+  observe.cpp
   ports.cpp
   qp.cpp
   rate_meter.cpp
@@ -24,4 +25,4 @@ target_compile_definitions(metaroce_engine PRIVATE METAROCE_VERSION="${PROJECT_V
 # Only the structures of verbs.h are used, not its library.
 target_include_directories(metaroce_engine SYSTEM PUBLIC ${IBVERBS_INCLUDE_DIRS})
 target_link_libraries(metaroce_engine PUBLIC
-  metaroce_core metaroce_link metaroce_interfaces metaroce_settings ${CMAKE_DL_LIBS})
+  metaroce_core metaroce_link metaroce_interfaces metaroce_monitor metaroce_settings ${CMAKE_DL_LIBS})

@@ -32,6 +32,7 @@ void ConnectedQp::receive(const wire::Packet& packet, const wire::Route& route, 
 void ConnectedQp::transmit(Time now, core::Output& output, uint32_t budget) {
   connection_.acknowledge(output);
   connection_.transmit(now, output, budget);
+  if (worker_.board().log()) log_planes();
   if (!connection_.attributes().paused) return;
   for (TagQp* tag : tags_) tag->check_drained();
 }
@@ -104,8 +105,9 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
   const wire::Address destination = peering.paths.front().remote;
   if (peering.paths.size() == 1)
     peering.paths = ports.spread(peering.paths.front(), pd_.nic.engine->settings().planes);
-  if (!std::ranges::all_of(peering.paths,
-                           [&](const wire::Path& path) { return ports.carries(path, peering.mtu); })) {
+  for (const wire::Path& path : peering.paths) {
+    if (ports.carries(path, peering.mtu)) continue;
+    log_misfit(path, peering.mtu);
     return EINVAL;
   }
 

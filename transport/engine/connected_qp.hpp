@@ -25,6 +25,8 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   void transmit(Time now, core::Output& output, uint32_t budget) override;
   bool can_send() const override { return connection_.can_send(); }
   const core::Counters& counters() const override { return connection_.context().counters; }
+  const std::string& interface() const override { return pd_.nic.interface; }
+  monitor::QpReport report() const override;
   uint64_t bytes_in_flight() const override { return connection_.sender().bytes_in_flight(); }
   Duration round_trip() const override { return connection_.sender().rtt().smoothed; }
   Time deadline() const override { return connection_.deadline(); }
@@ -44,6 +46,8 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   void enter(ibv_qp_state state);
   void set_attributes(const ibv_qp_attr& attr, int mask);
   core::Profile profile_for(const wire::Address& destination) const;
+  void log_planes();
+  void log_misfit(const wire::Path& path, uint32_t mtu) const;
 
   metaroce_shim_pd& pd_;
   Worker& worker_;
@@ -53,6 +57,7 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   AddressList addresses_;
   std::vector<std::pair<std::string, std::string>> options_;
   bool awaits_first_packet_ = false;
+  std::optional<uint16_t> logged_planes_;  // Those that worked when the log was last told.
 };
 
 }  // namespace metaroce::engine

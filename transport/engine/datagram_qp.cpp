@@ -23,6 +23,7 @@ DatagramQp::DatagramQp(const metaroce_shim_qp_init& init, Worker& worker)
 DatagramQp::~DatagramQp() {
   const auto lock = worker_.lock();
   worker_.finish_call();
+  worker_.board().remember(*this);
   worker_.board().remove(number());
   wipe();
 }
@@ -33,7 +34,7 @@ int DatagramQp::modify(const ibv_qp_attr& attr, int mask, const metaroce_shim_pa
   merge(attr_, attr, mask);
   if ((mask & IBV_QP_STATE) == 0 || attr.qp_state == attr_.qp_state) return 0;
 
-  attr_.qp_state = attr.qp_state;
+  set_state(attr.qp_state);
   if (attr.qp_state == IBV_QPS_RESET) {
     sends_.clear();
     receives_.clear();

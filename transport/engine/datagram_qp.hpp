@@ -22,6 +22,8 @@ class DatagramQp final : public Qp, public Endpoint {
   // Nothing holds a datagram back, so it never waits for a turn.
   bool can_send() const override { return false; }
   const core::Counters& counters() const override { return counters_; }
+  const std::string& interface() const override { return nic.interface; }
+  monitor::QpReport report() const override;
 
  private:
   struct Send {

@@ -7,6 +7,7 @@
 #include "transport/core/host.hpp"
 #include "transport/engine/clock.hpp"
 #include "transport/engine/ports.hpp"
+#include "transport/monitor/report.hpp"
 
 namespace metaroce::engine {
 
@@ -24,6 +25,8 @@ class Endpoint {
   virtual void transmit(Time now, core::Output& output, uint32_t budget) = 0;
   virtual bool can_send() const = 0;
   virtual const core::Counters& counters() const = 0;
+  virtual const std::string& interface() const = 0;
+  virtual monitor::QpReport report() const = 0;
 
   virtual uint64_t bytes_in_flight() const { return 0; }
   virtual Duration round_trip() const { return {}; }

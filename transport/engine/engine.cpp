@@ -84,6 +84,7 @@ std::shared_ptr<Engine> Engine::get() {
 
 Engine::Engine(settings::Settings settings)
     : settings_(std::move(settings)),
+      monitor_(monitor::Monitor::of_process(settings_)),
       group_(settings_.udp_port),
       ports_(std::make_shared<Ports>(Ports{link::list_interfaces(), settings_.drained})),
       wanted_workers_(std::min(settings_.threads != 0 ? settings_.threads : default_threads(), max_workers)) {
@@ -99,6 +100,8 @@ Engine::Engine(settings::Settings settings)
   }
   first->watch(group_.door(), [this] { group_.admit(); });
   first->watch(watch_.descriptor(), [this] { refresh_ports(); });
+  source_.emplace(monitor_, [this](monitor::Report& report) { add_figures(report); });
+  monitor_.log()("took slot %u of UDP port %u", first->board().slot(), settings_.udp_port);
   const std::lock_guard lock(mutex_);
   add_worker(std::move(first));
 }
@@ -193,6 +196,7 @@ void Engine::refresh_ports() {
 
 void Engine::publish(Ports ports) {
   const auto before = std::exchange(ports_, std::make_shared<const Ports>(std::move(ports)));
+  if (monitor_.log()) log_changes(*before, *ports_);
   for (unsigned i = 0; i < worker_count_; ++i) {
     const auto lock = workers_[i]->lock();
     workers_[i]->board().set_ports(ports_);

@@ -57,8 +57,11 @@ class Engine {
   void add_worker(std::unique_ptr<Worker> worker);
   void refresh_ports();
   void publish(Ports ports);
+  void add_figures(monitor::Report& report);
+  void log_changes(const Ports& before, const Ports& after) const;
 
   const settings::Settings settings_;
+  monitor::Monitor& monitor_;
   bool is_inherited_ = false;
   link::PortGroup group_;
   link::InterfaceWatch watch_;
@@ -71,6 +74,8 @@ class Engine {
   unsigned qps_made_ = 0;
   std::atomic<unsigned> worker_count_{0};
   std::array<std::unique_ptr<Worker>, max_workers> workers_;
+  // Last, so that it ends while the workers still have their figures.
+  std::optional<monitor::Monitor::Source> source_;
 };
 
 }  // namespace metaroce::engine

@@ -136,13 +136,15 @@ void Qp::complete(const core::Completion& completion) {
 
 void Qp::deliver(ibv_wc wc, const core::Completion& completion) {
   wc.qp_num = number_;
+  if (wc.status != IBV_WC_SUCCESS) log_failure(completion);
   const bool pushed = completion.is_receive ? cq_of(init_.recv_cq).push(wc, receives_, completion.solicited)
                                             : cq_of(init_.send_cq).push(wc, sends_, false);
   if (!pushed && !std::exchange(has_lost_completion_, true)) raise(IBV_EVENT_QP_FATAL);
 }
 
 void Qp::failed(core::Failure failure) {
-  attr_.qp_state = IBV_QPS_ERR;
+  log_failure(failure);
+  set_state(IBV_QPS_ERR);
   attr_.sq_draining = 0;
   if (failure == core::Failure::peer_invalid) raise(IBV_EVENT_QP_REQ_ERR);
   if (failure == core::Failure::peer_access) raise(IBV_EVENT_QP_ACCESS_ERR);

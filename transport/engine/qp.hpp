@@ -42,6 +42,8 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
   virtual void submit(const ibv_send_wr& request) = 0;
   virtual void submit(const ibv_recv_wr& request, unsigned flags) = 0;
 
+  // Returns the state before.
+  ibv_qp_state set_state(ibv_qp_state state);
   void prepare(const ibv_send_wr& request, core::SendWork& work);
   void deliver(ibv_wc wc, const core::Completion& completion);
   void raise(ibv_event_type type) const { nic.raise(type, init_.cookie); }
@@ -54,6 +56,8 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
 
  private:
   int check(const ibv_send_wr& request, uint32_t ahead) const;
+  void log_failure(core::Failure failure) const;
+  void log_failure(const core::Completion& completion) const;
   Asker asker() const { return {init_.pd, number_}; }
 
   const uint32_t number_;

@@ -21,9 +21,11 @@ constexpr uint32_t turn = 128;
 Switchboard::Switchboard(const settings::Settings& settings, link::PortGroup& group, const link::Slot& slot)
     : settings_(settings),
       group_(group),
+      monitor_(monitor::Monitor::of_process(settings)),
       slot_(slot.index),
-      link_(
-          link::with_faults(link::make_udp_link(slot, group.port(), settings.source_ports), settings.inject)),
+      link_(monitor_.tap(
+          link::with_faults(link::make_udp_link(slot, group.port(), settings.source_ports), settings.inject),
+          group.port())),
       meter_(group, slot.index, settings.receive_rate_gbps) {}
 
 uint32_t Switchboard::free_number() {
@@ -37,6 +39,7 @@ uint32_t Switchboard::free_number() {
 }
 
 void Switchboard::add(uint32_t number, Endpoint& endpoint) {
+  removed_.try_emplace(endpoint.interface());
   touched_.reserve(std::bit_ceil(endpoints_.size() + 1));
   const auto timer = timers_.emplace(endpoint.books.timer, &endpoint).first;
   try {
@@ -49,7 +52,7 @@ void Switchboard::add(uint32_t number, Endpoint& endpoint) {
 
 void Switchboard::remove(uint32_t number) {
   Endpoint& endpoint = *endpoints_.extract(number).mapped();
-  counters_ += endpoint.counters();
+  removed_.at(endpoint.interface()) += endpoint.counters();
   scheduler_.leave(endpoint);
   timers_.erase({endpoint.books.timer, &endpoint});
   std::erase(touched_, &endpoint);
@@ -130,6 +133,7 @@ void Switchboard::dispatch_stray(wire::Bytes bytes, const wire::Packet& packet, 
     return link_->hand_on(route, bytes);
   }
   const auto* const control = std::get_if<wire::Control>(&packet.body);
+  if (control != nullptr && slot != slot_) group_.tidy();
   if (is_service && control != nullptr && control->type == wire::ControlType::datagram) {
     wire::Control returned = *control;
     returned.type = wire::ControlType::datagram_returned;

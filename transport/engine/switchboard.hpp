@@ -9,6 +9,7 @@
 
 #include "transport/engine/rate_meter.hpp"
 #include "transport/engine/scheduler.hpp"
+#include "transport/monitor/monitor.hpp"
 #include "transport/settings/settings.hpp"
 
 namespace metaroce::engine {
@@ -53,10 +54,14 @@ class Switchboard final : private core::Output {
   Scheduler& scheduler() { return scheduler_; }
   core::Nic& nic() { return nic_; }
   const link::Link& link() const { return *link_; }
+  const monitor::Log& log() const { return monitor_.log(); }
   unsigned slot() const { return slot_; }
   const std::unordered_map<uint32_t, Endpoint*>& endpoints() const { return endpoints_; }
-  // Of packets that belong to no endpoint, and of endpoints that are gone.
+  // Of packets that belong to no endpoint.
   core::Counters& counters() { return counters_; }
+  void add_figures(monitor::Report& report) const;
+  // For an endpoint that is about to be removed.
+  void remember(const Endpoint& endpoint) noexcept;
 
  private:
   std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
@@ -71,11 +76,13 @@ class Switchboard final : private core::Output {
 
   const settings::Settings& settings_;
   link::PortGroup& group_;
+  monitor::Monitor& monitor_;
   const unsigned slot_;
   std::unique_ptr<link::Link> link_;
   std::shared_ptr<const Ports> ports_;
   core::Nic nic_;
   core::Counters counters_;
+  std::map<std::string, core::Counters> removed_;  // Of endpoints that are gone, by interface.
   RateMeter meter_;
   Scheduler scheduler_;
 

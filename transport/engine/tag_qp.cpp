@@ -44,6 +44,7 @@ TagQp::TagQp(const metaroce_shim_qp_init& init, std::shared_ptr<ConnectedQp> sha
 TagQp::~TagQp() {
   const auto lock = worker_.lock();
   worker_.hurry(*shared_);
+  if (shared_->tags_.size() == 1) worker_.board().remember(*shared_);
   shared_->connection_.remove_tag(tag_->number());
   std::erase(shared_->tags_, this);
   wipe();
@@ -62,7 +63,7 @@ int TagQp::modify(const ibv_qp_attr& attr, int mask, const metaroce_shim_path* p
 
 void TagQp::enter(ibv_qp_state state) {
   const bool is_rc = init_.type == IBV_QPT_RC;
-  const ibv_qp_state before = std::exchange(attr_.qp_state, state);
+  const ibv_qp_state before = set_state(state);
   if (state == IBV_QPS_RESET) {
     tag_->reset();
     wipe();

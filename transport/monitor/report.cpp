@@ -4,26 +4,30 @@
 
 namespace metaroce::monitor {
 
-QpReport::QpReport(const core::Connection& connection)
-    : number(connection.context().number),
-      tags(connection.tags().all().size()),
-      counters(connection.context().counters) {
-  if (!connection.is_connected()) return;
+QpReport QpReport::of(const core::Connection& connection) {
+  const core::Context& context = connection.context();
+  QpReport qp{
+      .type = context.is_rc ? "RC" : "DRIVER", .number = context.number, .counters = context.counters};
+  qp.tags = connection.tags().all().size();
+  if (!connection.is_connected()) return qp;
   const core::Sender& sender = connection.sender();
-  peer = connection.context().peer;
-  mtu = connection.context().mtu;
-  window = sender.window().total();
-  in_flight = sender.in_flight();
-  rate_hint = sender.window().rate_hint();
-  rtt = sender.rtt().smoothed;
-  const core::Planes& all = connection.planes();
-  for (size_t i = 0; i < all.size(); ++i) planes.push_back({all.path(i), all.is_working(i), all.traffic(i)});
+  qp.peer = context.peer;
+  qp.mtu = context.mtu;
+  qp.window = sender.window().total();
+  qp.in_flight = sender.in_flight();
+  qp.rate_hint = sender.window().rate_hint();
+  qp.rtt = sender.rtt().smoothed;
+  const core::Planes& planes = connection.planes();
+  for (size_t i = 0; i < planes.size(); ++i) {
+    qp.planes.push_back({planes.path(i), planes.is_working(i), planes.traffic(i)});
+  }
   for (uint32_t id = 0; id < sender.flows().size(); ++id) {
     const core::Flow& flow = sender.flows()[id];
     if (flow.traffic.sent == 0) continue;
-    flows.push_back(
+    qp.flows.push_back(
         {id, flow.plane, sender.window().of(id), flow.tracker.in_flight(), flow.rtt.smoothed, flow.traffic});
   }
+  return qp;
 }
 
 void Report::add(const link::Counters& counters) {

@@ -62,11 +62,11 @@ struct FlowReport {
 
 struct QpReport {
   // Takes all that the core knows.
-  explicit QpReport(const core::Connection& connection);
+  static QpReport of(const core::Connection& connection);
 
   std::string interface;
-  const char* type = "";
-  const char* state = "";
+  std::string type;
+  std::string state;
 
   uint32_t number = 0;
   uint32_t peer = 0;
