@@ -1,5 +1,6 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 # The distribution's own Python is the one that has its packages.
 find_program(METAROCE_PYTHON python3 HINTS /usr/bin REQUIRED)
 
@@ -12,17 +13,36 @@ endif()
 
 add_executable(metaroce
   arguments.cpp
+  config.cpp
+  doctor.cpp
+  doctor_host.cpp
+  echo.cpp
   env.cpp
   environment.cpp
+  figures.cpp
+  findings.cpp
+  json.cpp
   main.cpp
+  ping.cpp
   process.cpp
+  prometheus.cpp
   python.cpp
   run.cpp
+  stat.cpp
+  stat_view.cpp
+  table.cpp
 )
-target_link_libraries(metaroce PRIVATE CLI11::CLI11 fmt::fmt metaroce_interfaces metaroce_settings)
+target_link_libraries(metaroce PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
+  metaroce_engine metaroce_interfaces metaroce_monitor metaroce_settings)
 target_compile_definitions(metaroce PRIVATE METAROCE_VERSION="${PROJECT_VERSION}"
   METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}")
 # It runs once, and optimising it would take longer than the rest of the command.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS metaroce DESTINATION bin)
 add_dependencies(metaroce metaroce-preload)
+
+add_executable(list-devices list_devices.cpp)
+target_link_libraries(list-devices PRIVATE PkgConfig::IBVERBS)
+set_target_properties(list-devices PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/metaroce)
+install(TARGETS list-devices DESTINATION libexec/metaroce)
+add_dependencies(metaroce list-devices)

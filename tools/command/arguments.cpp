@@ -22,7 +22,7 @@ template <class T>
 void Arguments::option(const std::string& names, T& value, const std::string& help) {
   CLI::Option* const added = app_->add_option(names, value, help);
   if (!names.starts_with('-')) {
-    added->required();
+    added->required(!std::is_same_v<T, std::vector<std::string>>);
   } else if constexpr (std::is_arithmetic_v<T>) {
     added->capture_default_str();
   } else {

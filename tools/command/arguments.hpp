@@ -30,7 +30,7 @@ class Arguments {
   // `names` is like "-c,--count". `value` holds the default, and `parse` fills it.
   void flag(const std::string& names, bool& value, const std::string& help);
   // For unsigned, double, std::string and std::vector<std::string>. A name with no dash is a positional
-  // argument, which is required.
+  // argument, which is required unless it is a list.
   template <class T>
   void option(const std::string& names, T& value, const std::string& help);
 
@@ -39,9 +39,10 @@ class Arguments {
   // Stops at "--" or at the first word that is no option, and returns the words from there on.
   std::vector<std::string> parse_until_program();
 
- private:
+  // For a mistake that only the subcommand can see. Throws Exit.
   [[noreturn]] void refuse(const std::string& reason) const;
 
+ private:
   std::string subcommand_;
   std::vector<std::string> words_;
   std::unique_ptr<CLI::App> app_;

@@ -19,6 +19,10 @@ struct Subcommand {
 constexpr Subcommand subcommands[] = {
     {"run", run, "Run a program with the MetaRoCE devices"},
     {"env", env, "Print the environment of `run`, for a shell or a job launcher"},
+    {"config", config, "Print the settings in force, and where each came from"},
+    {"stat", stat, "Show what your MetaRoCE programs are doing"},
+    {"ping", ping, "Send the protocol's echo to a host, over each plane"},
+    {"doctor", doctor, "Check this host, and the way to others, and say how to mend each fault"},
     {"lab", python, "Raise a test fabric of network namespaces on this machine"},
     {"bench", python, "Measure MetaRoCE beside its peers"},
     {"check", python, "Test an implementation against the specification"},

@@ -8,6 +8,10 @@ namespace metaroce::command {
 
 int run(Arguments& arguments);
 int env(Arguments& arguments);
+int config(Arguments& arguments);
+int stat(Arguments& arguments);
+int ping(Arguments& arguments);
+int doctor(Arguments& arguments);
 // Hands the whole command line to the Python package.
 int python(Arguments& arguments);
 

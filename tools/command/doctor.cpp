@@ -1,0 +1,133 @@
+#include "tools/command/doctor.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "tools/command/json.hpp"
+#include "tools/command/subcommands.hpp"
+#include "tools/command/table.hpp"
+
+namespace metaroce::command {
+namespace {
+
+using namespace std::chrono_literals;
+using enum Finding::Level;
+
+// False, and a finding, if the check could not be made.
+bool attempt(const std::string& subject, Findings& findings, const auto& check) {
+  try {
+    check();
+    return true;
+  } catch (const std::runtime_error& error) {
+    findings.push_back({fault, subject, error.what()});
+    return false;
+  }
+}
+
+std::string name_of(const wire::Path& path) {
+  return fmt::format("{} -> {}", path.local.to_string(), path.remote.to_string());
+}
+
+Finding judge_loss(const Echoes& plane) {
+  const std::string subject = name_of(plane.path);
+  if (plane.refused == plane.sent) {
+    return {fault, subject, "this host cannot send there",
+            "check its routes (`ip route get`) and its firewall"};
+  }
+  if (plane.round_trips.empty()) {
+    return {fault, subject, "no answer",
+            "run a MetaRoCE program or `metaroce ping --serve` there; if one runs, check the links, the "
+            "routes both ways, and that firewalls pass its UDP port"};
+  }
+  if (plane.lost() == 0)
+    return {ok, subject, fmt::format("no loss, round trip {} us", microseconds(plane.median()))};
+  const double lost = share(plane.lost(), plane.sent);
+  return {lost < 1 ? warning : fault, subject,
+          fmt::format("lossy: {:.1f}% of small echoes or their replies are lost", lost),
+          "look for a bad cable, port or queue on this plane; the setting `drained` keeps traffic off it "
+          "meanwhile"};
+}
+
+// `sizes` has the echoes of one path, from the smallest up.
+Finding judge_mtu(std::span<const Echoes> sizes) {
+  const std::string subject = name_of(sizes[0].path);
+  const auto stuck = std::ranges::find_if(sizes, [](const Echoes& each) { return each.round_trips.empty(); });
+  if (stuck == sizes.end())
+    return {ok, subject, fmt::format("a path MTU of {} gets through", sizes.back().mtu)};
+  return {fault, subject,
+          fmt::format("wrong MTU: programs will use a path MTU of {}, but {} does not get through",
+                      sizes.back().mtu,
+                      stuck == sizes.begin() ? "that" : fmt::format("more than {}", stuck[-1].mtu)),
+          fmt::format("raise the MTU of {} to {}, or lower every host's",
+                      stuck->refused == stuck->sent ? "this host's interface"
+                                                    : "the far host and of every switch on the way",
+                      link_mtu_for(sizes.back().mtu))};
+}
+
+void check_way_to(const std::string& host, const settings::Settings& settings,
+                  std::span<const link::Interface> interfaces, Findings& findings) {
+  std::vector<Echoes> planes;
+  uint32_t mtu = 0;
+  for (const wire::Path& path : paths_to(host, settings)) {
+    planes.push_back({path});
+    const auto interface = std::ranges::find(interfaces, path.interface, &link::Interface::index);
+    if (interface != interfaces.end()) mtu = std::max(mtu, path_mtu_of(*interface));
+  }
+  Echoer echoer(settings);
+  echoer.measure(planes, {500, 2ms, 2s});
+  for (const Echoes& plane : planes) {
+    findings.push_back(judge_loss(plane));
+    std::vector<Echoes> sizes;
+    for (uint32_t size = 256; size <= mtu; size *= 2) sizes.push_back({plane.path, size});
+    if (plane.round_trips.empty() || sizes.empty()) continue;
+    echoer.measure(sizes, {30, 3ms, 1s});
+    findings.push_back(judge_mtu(sizes));
+  }
+}
+
+Findings check_all(const std::vector<std::string>& hosts) {
+  Findings findings;
+  settings::Settings settings;
+  if (!attempt("settings", findings, [&] { settings = settings::load(); })) return findings;
+  const std::string file = settings::explain().file;
+  findings.push_back({ok, "settings", file.empty() ? "no file" : "from " + file});
+  if (settings.inject.any()) {
+    findings.push_back({warning, "settings", "they inject faults", "unset the inject_ settings"});
+  }
+
+  const bool has_port = attempt("port", findings, [&] { link::PortGroup(settings.udp_port).claim(); });
+  if (has_port) {
+    findings.push_back({ok, "port", fmt::format("UDP port {} is yours to use", settings.udp_port)});
+    attempt("libibverbs", findings, [&] { check_verbs(findings); });
+  }
+  check_limits(settings, findings);
+  const auto interfaces = link::list_interfaces();
+  for (const link::Interface& each : interfaces) {
+    const bool is_device = settings.devices.empty() ? each.up && !each.loopback && !each.addresses.empty()
+                                                    : std::ranges::count(settings.devices, each.name) != 0;
+    if (is_device) check_interface(each, findings);
+  }
+  check_planes(settings, interfaces, findings);
+  attempt("programs", findings,
+          [&] { std::ranges::copy(examine(Figures::ask()), std::back_inserter(findings)); });
+  for (const std::string& host : hosts) {
+    if (has_port) attempt(host, findings, [&] { check_way_to(host, settings, interfaces, findings); });
+  }
+  return findings;
+}
+
+}  // namespace
+
+int doctor(Arguments& arguments) {
+  std::vector<std::string> hosts;
+  bool json = false;
+  arguments.option("hosts", hosts, "Also test each plane to these, for loss and for its MTU");
+  arguments.flag("--json", json, "Print JSON");
+  arguments.parse();
+  const Findings findings = check_all(hosts);
+  fmt::print("{}", json ? to_json(findings) + '\n' : to_lines(findings));
+  return std::ranges::count(findings, fault, &Finding::level) == 0 ? 0 : 1;
+}
+
+}  // namespace metaroce::command

@@ -1,0 +1,153 @@
+#include "tools/command/echo.hpp"
+
+#include <fmt/core.h>
+#include <netdb.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "transport/core/connection.hpp"
+#include "transport/engine/ports.hpp"
+#include "transport/link/udp_socket.hpp"
+
+namespace metaroce::command {
+namespace {
+
+using namespace std::chrono_literals;
+
+auto now() { return std::chrono::steady_clock::now(); }
+
+struct LinkOutput final : core::Output {
+  explicit LinkOutput(link::Link& link) : link(link) {}
+  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
+    return link.reserve(route, size);
+  }
+  void commit() override { link.commit(); }
+
+  link::Link& link;
+};
+
+link::Slot claim_slot(link::PortGroup& group) {
+  if (const auto slot = group.claim()) return *slot;
+  throw link::Error(EBUSY, "this host has as many MetaRoCE processes as can share a port; end one");
+}
+
+}  // namespace
+
+std::vector<wire::Path> paths_to(const std::string& host, const settings::Settings& settings) {
+  const addrinfo wanted{.ai_socktype = SOCK_DGRAM};
+  addrinfo* list = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &wanted, &list)) {
+    throw std::runtime_error(fmt::format("cannot find the host '{}': {}", host, gai_strerror(error)));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(list, freeaddrinfo);
+  const engine::Ports ports{link::list_interfaces(link::Speeds::skip)};
+  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
+    link::SocketAddress found{};
+    std::memcpy(&found, entry->ai_addr, std::min<size_t>(entry->ai_addrlen, sizeof found));
+    const wire::Address remote = found.address();
+    const int interface = found.v6.sin6_scope_id;
+    if (remote.is_link_local_v6() && interface == 0) {
+      throw std::runtime_error(fmt::format("a link-local address needs its interface, as in {}%eth0", host));
+    }
+    if (const auto local = link::source_for(remote, interface)) {
+      return ports.spread(ports.path(*local, remote, interface), settings.planes);
+    }
+  }
+  throw std::runtime_error(fmt::format("there is no route to {}; see `ip route`", host));
+}
+
+Echoer::Echoer(const settings::Settings& settings)
+    : profile_(settings.profile),
+      group_(settings.udp_port),
+      slot_(claim_slot(group_)),
+      link_(link::make_udp_link(slot_, group_.port(), settings.source_ports)) {}
+
+void Echoer::measure(std::span<Echoes> series, const Pace& pace, uint32_t qp) {
+  warm_up(series, pace.timeout, qp);
+  for (uint32_t round = 0; round < pace.count; ++round) {
+    const Time next = now() + pace.interval;
+    for (Echoes& each : series) ask(each, qp);
+    do listen(next);
+    while (now() < next && (round + 1 < pace.count || !unanswered_.empty()));
+  }
+  for (const Time end = now() + pace.timeout; !unanswered_.empty() && now() < end;) listen(end);
+  unanswered_.clear();
+  for (Echoes& each : series) std::ranges::sort(each.round_trips);
+}
+
+// The first echo may wait for ARP, or go to a process that has just died. It should not count.
+void Echoer::warm_up(std::span<const Echoes> series, core::Duration timeout, uint32_t qp) {
+  std::vector<Echoes> trials;
+  for (const Echoes& each : series) trials.push_back({each.path});
+  const auto is_cold = [](const Echoes& trial) { return trial.round_trips.empty(); };
+  for (const Time end = now() + timeout; std::ranges::any_of(trials, is_cold) && now() < end;) {
+    for (Echoes& trial : trials) {
+      if (is_cold(trial)) ask(trial, qp);
+    }
+    for (const Time next = now() + 10ms; std::ranges::any_of(trials, is_cold) && now() < next;) listen(next);
+  }
+  unanswered_.clear();
+}
+
+void Echoer::ask(Echoes& series, uint32_t qp) {
+  wire::Control echo{.type = wire::ControlType::echo, .id = next_id_++};
+  const std::vector<std::byte> padding(
+      series.mtu == 0 ? 0 : series.mtu + wire::max_overhead - wire::packet_size(echo));
+  echo.payload = padding;
+  // A new source port each time tries every ECMP path.
+  const wire::Route route{series.path, static_cast<uint16_t>(series.sent++),
+                          static_cast<uint8_t>(profile_.data_dscp)};
+  link_->source_port(route.entropy);  // Opening its socket is no part of the round trip.
+  const uint64_t dropped = link_->counters().tx_dropped;
+  const Time sent_at = now();
+  echo.timestamp = core::timestamp(core::Time(sent_at.time_since_epoch()));
+  LinkOutput(*link_).send(route, {wire::Opcode::control, 0, qp, slot_.index << 16}, echo);
+  link_->flush();
+  if (link_->counters().tx_dropped == dropped) {
+    unanswered_[echo.id] = {&series, sent_at};
+  } else {
+    ++series.refused;
+  }
+}
+
+void Echoer::serve() {
+  for (;;) listen(now() + 1h);
+}
+
+void Echoer::listen(Time deadline) {
+  std::array<pollfd, 2> polled{{{link_->descriptor(), POLLIN}, {group_.door(), POLLIN}}};
+  const int64_t left = std::max<int64_t>(core::Duration(deadline - now()).count(), 0);
+  const timespec wait{left / 1000'000'000, left % 1000'000'000};
+  ppoll(polled.data(), polled.size(), &wait, nullptr);
+  if (polled[1].revents != 0) group_.admit();
+  for (const link::Batch& batch : link_->receive()) {
+    for (size_t at = 0; at < batch.bytes.size(); at += batch.stride) {
+      take(batch.route, batch.bytes.subspan(at, std::min(batch.stride, batch.bytes.size() - at)));
+    }
+  }
+  link_->flush();
+}
+
+void Echoer::take(const wire::Route& route, wire::Bytes bytes) {
+  wire::Packet packet;
+  if (wire::parse(bytes, packet) != wire::Drop::none) return;
+  const auto* const control = std::get_if<wire::Control>(&packet.body);
+  const unsigned slot = link::slot_of(packet.base.dest_qp);
+  if (slot != slot_.index && (group_.is_live(slot) || group_.is_bound(packet.base.dest_qp))) {
+    link_->hand_on(route, bytes);
+  } else if (control == nullptr || control->type != wire::ControlType::echo_reply) {
+    group_.tidy();
+    core::Counters unused;
+    LinkOutput output(*link_);
+    core::answer_stranger(packet, route, profile_, unused, output);
+  } else if (const auto question = unanswered_.extract(control->id)) {
+    const auto& [series, sent_at] = question.mapped();
+    series->round_trips.push_back(now() - sent_at);
+    series->error = control->echo.error;
+  }
+}
+
+}  // namespace metaroce::command

@@ -1,0 +1,72 @@
+// The protocol's echo (§8.7.1). Its reply comes to the shared UDP port, so the asker takes a slot there.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "transport/link/port_group.hpp"
+#include "transport/settings/settings.hpp"
+#include "transport/wire/headers.hpp"
+
+namespace metaroce::command {
+
+// One path to a host, or one on each plane that the settings give. Throws std::runtime_error.
+std::vector<wire::Path> paths_to(const std::string& host, const settings::Settings& settings);
+
+// The echoes of one size on one path.
+struct Echoes {
+  core::Duration median() const { return round_trips[round_trips.size() / 2]; }
+  uint32_t lost() const { return sent - round_trips.size(); }
+
+  wire::Path path;
+  uint32_t mtu = 0;  // Each is as long as the longest data packet with this path MTU. 0: as short as can be.
+
+  uint32_t sent = 0;
+  uint32_t refused = 0;                     // By this host's kernel.
+  std::vector<core::Duration> round_trips;  // Sorted.
+  wire::EchoError error = wire::EchoError::none;
+};
+
+class Echoer {
+ public:
+  // No QP has this number, so any process of the host may answer for it.
+  static constexpr uint32_t any_qp = 0xffffff;
+
+  struct Pace {
+    uint32_t count;
+    core::Duration interval;
+    core::Duration timeout;
+  };
+
+  // Throws link::Error.
+  explicit Echoer(const settings::Settings& settings);
+
+  // Fills in the results of each series.
+  void measure(std::span<Echoes> series, const Pace& pace, uint32_t qp = any_qp);
+  [[noreturn]] void serve();
+
+ private:
+  using Time = std::chrono::steady_clock::time_point;
+
+  struct Question {
+    Echoes* series;
+    Time sent_at;
+  };
+
+  void warm_up(std::span<const Echoes> series, core::Duration timeout, uint32_t qp);
+  void ask(Echoes& series, uint32_t qp);
+  // Takes what has come, or what comes first before `deadline`.
+  void listen(Time deadline);
+  void take(const wire::Route& route, wire::Bytes bytes);
+
+  const core::Profile profile_;
+  link::PortGroup group_;
+  link::Slot slot_;
+  std::unique_ptr<link::Link> link_;
+  std::map<uint16_t, Question> unanswered_;
+  uint16_t next_id_ = 0;
+};
+
+}  // namespace metaroce::command
