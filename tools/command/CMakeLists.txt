@@ -36,8 +36,9 @@ target_link_libraries(metaroce PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nloh
   metaroce_engine metaroce_interfaces metaroce_monitor metaroce_settings)
 target_compile_definitions(metaroce PRIVATE METAROCE_VERSION="${PROJECT_VERSION}"
   METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}")
-# It runs once, and optimising it would take longer than the rest of the command.
-set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# Optimising the command takes long, and gains something only where it reads thousands of QPs' figures.
+target_compile_options(metaroce PRIVATE -O0)
+set_source_files_properties(json.cpp PROPERTIES COMPILE_OPTIONS -O1)
 install(TARGETS metaroce DESTINATION bin)
 add_dependencies(metaroce metaroce-preload)
 
