@@ -2,4 +2,4 @@
 add_library(sim_models STATIC nonsense.cpp stream.cpp world.cpp)
 target_link_libraries(sim_models PUBLIC metaroce_sim)
 
-metaroce_unit_test(sim SOURCES properties_test.cpp LIBRARIES sim_models)
+metaroce_unit_test(sim SOURCES parting_test.cpp properties_test.cpp LIBRARIES sim_models)

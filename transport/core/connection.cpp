@@ -139,6 +139,11 @@ void Connection::receive_control(const wire::Base& base, const wire::Control& co
   }
 }
 
+void Connection::hurry() {
+  dialogue_ = {};
+  if (is_connected()) wiring_->receiver.repeat_acks();
+}
+
 void Connection::acknowledge(Output& output) {
   if (!has_acks()) return;
   auto& [planes, sender, receiver] = *wiring_;

@@ -57,7 +57,7 @@ class Connection {
   bool has_acks() const { return is_connected() && wiring_->receiver.has_acks(); }
   void acknowledge(Output& output);
   // No ack is to wait for an answer from the program, which is leaving.
-  void hurry() { dialogue_ = {}; }
+  void hurry();
   // Repairs what is lost, sends at most `budget` new packets, and returns how many those were.
   uint32_t transmit(Time now, Output& output, uint32_t budget);
   bool can_send() const { return is_connected() && wiring_->sender.can_send(); }

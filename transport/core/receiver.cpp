@@ -11,6 +11,7 @@ using wire::Opcode;
 
 // In case a peer never asks.
 constexpr uint8_t max_unacknowledged = 64;
+constexpr uint8_t parting_acks = 5;
 
 bool is_response(Opcode opcode) {
   return opcode == Opcode::read_response || opcode == Opcode::atomic_response;
@@ -65,6 +66,7 @@ bool Receiver::receive(const wire::Base& base, const wire::Data& data, const wir
   flow.route = route;
   flow.timestamp = meth.timestamp;
   flow.tag = meth.tag;
+  flow.has_news = true;
   if (route.ecn == wire::Ecn::congestion) {
     ++flow.ce_count;
     ++counters.ce_received;
@@ -149,10 +151,20 @@ void Receiver::cancel_rnr(uint8_t tag) {
   if (std::ranges::find(cancels_, tag) == cancels_.end()) cancels_.push_back(tag);
 }
 
+void Receiver::repeat_acks() {
+  for (size_t index = 0; index < flows_.size(); ++index) {
+    if (!std::exchange(flows_[index].has_news, false)) continue;
+    flows_[index].repeats = parting_acks;
+    is_routine_ = false;
+    enlist(index);
+  }
+}
+
 void Receiver::acknowledge(Output& output, const wire::Route* shared) {
   for (const size_t index : due_) {
     Flow& flow = flows_[index];
     if (flow.is_due) send_ack(index, output, shared);
+    for (; flow.repeats > 0; --flow.repeats) send_ack(index, output);
     flow.is_listed = flow.has_naked = false;
   }
   due_.clear();

@@ -27,6 +27,8 @@ class Receiver {
   void reject_undefined(const wire::Base& base, const wire::Route& route, Output& output);
   // Tells a peer that was refused to go on (§4.10.1).
   void cancel_rnr(uint8_t tag);
+  // Once the QP has gone, nobody answers a resend, so a lost last ack would fail work that was delivered.
+  void repeat_acks();
 
   bool has_acks() const { return !due_.empty() || !cancels_.empty(); }
   // Whether all that is owed is one ack, which only tells the peer that its last packet has arrived.
@@ -45,6 +47,8 @@ class Receiver {
     bool is_due = false;
     bool is_listed = false;  // In `due_`.
     bool has_naked = false;
+    bool has_news = false;  // Since `repeat_acks`.
+    uint8_t repeats = 0;
   };
 
   wire::AckStatus deliver(wire::Opcode opcode, const wire::Data& data);
