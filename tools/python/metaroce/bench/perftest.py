@@ -12,6 +12,7 @@ from metaroce.lab import Fabric, Host, Process
 from metaroce.lab.host import Command
 
 FIRST_PORT = 18515
+SET_UP_LIMIT = 300  # Seconds. perftest fills the buffer of each QP a byte at a time.
 Settings = dict[str, str]
 
 
@@ -45,7 +46,7 @@ def resends(reports: Path) -> Sample:
 class Bandwidth:
     program: str = "ib_write_bw"
     size: int = 65536
-    qps: int = 1
+    options: str = ""
     margin: int = 1  # Seconds before and after those that count.
     controller: str | None = None
 
@@ -59,7 +60,7 @@ class Bandwidth:
         """Runs a server and a client for each of `pairs` at once. `meanwhile` is given the first client."""
         pairs = pairs or [(fabric.hosts[0], fabric.hosts[1])]
         duration = seconds + 2 * self.margin
-        argv = f"{self.program} -F -s {self.size} -q {self.qps} -D {duration} -f {self.margin}".split()
+        argv = f"{self.program} -F -s {self.size} -D {duration} -f {self.margin} {self.options}".split()
         with tempfile.TemporaryDirectory() as reports:
 
             def launch(host: Host, index: int, *peer: str) -> Process:
@@ -75,7 +76,7 @@ class Bandwidth:
             if meanwhile:
                 meanwhile(clients[0])
             for process in clients + servers:
-                process.wait(duration + 60)
+                process.wait(duration + SET_UP_LIMIT)
             resent = resends(Path(reports))
 
         # MiB/s has more digits than Gbit/s at the lab's rates.

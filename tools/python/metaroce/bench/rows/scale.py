@@ -11,6 +11,8 @@ from metaroce.lab import Fabric
 
 MANY = 4096
 SOME = 1024  # Enough to have filled every pool that QPs share.
+# perftest fills every send queue before it polls, which at its default depth is 32 GiB of Writes.
+ON_MANY = Bandwidth(options=f"--qp {MANY} --tx-depth 2")
 
 
 def footprint(fabric: Fabric, _: int) -> Sample:
@@ -40,7 +42,7 @@ ROWS = [
         "qps",
         "ib_write_bw, 64 KiB, on many QPs",
         [GOODPUT],
-        [Trial("1 QP", OURS, Bandwidth().run), Trial("4,096 QPs", OURS, Bandwidth(qps=MANY).run)],
+        [Trial("1 QP", OURS, Bandwidth().run), Trial("4,096 QPs", OURS, ON_MANY.run)],
         [at_least(Figure("4,096 QPs"), 0.7, Figure("1 QP"))],
     ),
     Row(
