@@ -54,7 +54,7 @@ def test_every_framing(check, tmp_path, link, ipv6, pcapng):
 
 def test_text_names_the_packet_and_the_rule(tmp_path, capsys):
     assert main(["--capture", save(tmp_path / "c", frames(*GOOD))]) == 0
-    assert capsys.readouterr().out == "4 packets in 4 frames: 0 breaches of §9.2\n"
+    assert capsys.readouterr().out == "4 packets in 4 frames; breaches of §9.2: 0\n"
     assert main(["--capture", save(tmp_path / "c", frames(*GOOD, BAD))]) == 1
     assert "frame 5: §4.9 una: " in (text := capsys.readouterr().out) and "fsn=2 una=3" in text
 

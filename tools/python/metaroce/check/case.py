@@ -3,44 +3,25 @@
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from .bench.agent import Settings
 from .bench.setup import Bench
 
 Script = Callable[[Bench], None]
-Settings = Mapping[str, int | float | str]
 
-# Seconds. Far longer than a script takes over a step, so that a timeout is one that the case meant.
-RTO = 0.3
 
-# All but the first two are among what §9.1 makes configurable. docs/compliance.md has their meanings.
-STANDARD: Settings = {
-    "controller": "baseline",
-    "ack_age_floor": "0s",
-    "max_ack_age": 64,
-    "rto_min": f"{RTO * 1000:g}ms",
-    "rto_max": f"{RTO * 1000:g}ms",
-    "default_rtt": f"{RTO * 1000:g}ms",
-    "rto_burst": 1,
-    "rto_resend": "first",
-    "entropy_retries": 0,
-    "tail_probe": "false",
-    "sack_mode": "immediate",
-    "tx_flows": 1,
-    "rx_flows": 8,
-    "epsilon": 1,
-    "beta": 0.5,
-    "lambda": 1,
-    "qwnd_min": 16,
-    "fwnd_max": 128,
-    "skip_high_rtt": "false",
-    "fast_start_burst": 4,
-    "fast_start_window": 16,
-    "gamma": 1,
-    "omega": "0s",
-    "fwnd_floor": 2,
-}
+def standard_settings(rto: float) -> Settings:
+    """All but the first line is of what §9.1 makes configurable. docs/compliance.md has the meanings."""
+    timeout = f"{rto * 1000:g}ms"
+    return dict(
+        controller="baseline", ack_age_floor="0s", tail_probe="false",
+        rto_min=timeout, rto_max=timeout, default_rtt=timeout, rto_burst=1, rto_resend="first",
+        entropy_retries=0, max_ack_age=64, sack_mode="immediate", tx_flows=1, rx_flows=8,
+        epsilon=1, beta=0.5, **{"lambda": 1}, qwnd_min=16, fwnd_max=128, skip_high_rtt="false",
+        fast_start_burst=4, fast_start_window=16, gamma=1, omega="0s", fwnd_floor=2,
+    )
 
 
 @dataclass(frozen=True)
@@ -49,7 +30,7 @@ class Case:
     sections: str
     claim: str
     script: Script
-    settings: Settings  # Those that differ from STANDARD.
+    settings: Settings  # Those that differ from the standard ones.
 
 
 _cases: list[Case] = []

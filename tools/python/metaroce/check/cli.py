@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator
 from metaroce import Error
 
 from . import report
+from .bench.agent import Settings
 from .bench.setup import Options
 from .bench.wire import Path, Wire
 from .capture.audit import audit
-from .case import STANDARD, Case, all_cases, spell
+from .case import Case, all_cases, spell, standard_settings
 from .local import own_device
 from .packet import UDP_PORT
 from .rules.referee import FASTEST_LINK_GBPS, Referee
@@ -87,6 +88,13 @@ def _parser() -> argparse.ArgumentParser:
         help="the rate of the device's timestamps (default %(default)g)",
     )
     target.add_argument(
+        "--rto",
+        type=_number(float, 0.05, 1),
+        default=Options.rto,
+        metavar="SECONDS",
+        help="the fixed retransmission timeout that the device is set to (default %(default)g)",
+    )
+    target.add_argument(
         "--udp-port",
         type=_number(int, 1, 65535),
         default=UDP_PORT,
@@ -139,7 +147,7 @@ def _suite(args: argparse.Namespace) -> int:
     skipped = _matching(args.skip)
     cases = [case for case in _matching(args.cases or ["*"]) if case not in skipped]
     if args.list:
-        _list(cases, args.json)
+        _list(cases, standard_settings(args.rto), args.json)
         return 0
     results: list[Result] = []
     # The file is opened first, so that a bad name does not cost a whole run.
@@ -164,12 +172,12 @@ def _matching(patterns: list[str]) -> list[Case]:
     return [case for case in cases if any(matches(case, pattern) for pattern in patterns)]
 
 
-def _list(cases: list[Case], as_json: bool) -> None:
+def _list(cases: list[Case], standard: Settings, as_json: bool) -> None:
     if as_json:
         described = [{**report.describe(case), "settings": case.settings} for case in cases]
-        print(json.dumps({"settings": STANDARD, "cases": described}, indent=1))
+        print(json.dumps({"settings": standard, "cases": described}, indent=1))
         return
-    print(f"Settings: {spell(STANDARD)}")
+    print(f"Settings: {spell(standard)}")
     for case in cases:
         print(f"{case.name}  {report.citation(case)}\n    {case.claim}")
         if case.settings:
@@ -178,9 +186,9 @@ def _list(cases: list[Case], as_json: bool) -> None:
 
 @contextlib.contextmanager
 def _target(args: argparse.Namespace) -> Iterator[Target]:
-    options = Options(args.patience, args.clock_ghz)
+    options = Options(args.patience, args.clock_ghz, args.rto)
     if not args.agent:
-        with own_device(options) as target:
+        with own_device(options, args.udp_port) as target:
             yield target
         return
     with contextlib.closing(Wire(args.path, args.udp_port)) as wire:

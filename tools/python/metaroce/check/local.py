@@ -26,7 +26,7 @@ socket.send_fds(socket.socket(fileno=0), [b"."], [each.fileno() for each in made
 
 
 @contextlib.contextmanager
-def own_device(options: Options, user: int | None = None) -> Iterator[Target]:
+def own_device(options: Options, udp_port: int = UDP_PORT, user: int | None = None) -> Iterator[Target]:
     with Fabric(user=user) as fabric:
         peer, device = fabric.hosts
         for host in fabric.hosts:
@@ -42,7 +42,7 @@ def own_device(options: Options, user: int | None = None) -> Iterator[Target]:
             return sockets.pop([each.family for each in sockets].index(family))
 
         agent = device.command([installation.command(), "run", "--", installation.helper("check-agent")])
-        with contextlib.closing(Wire(paths, UDP_PORT, take)) as wire:
+        with contextlib.closing(Wire(paths, udp_port, take)) as wire:
             yield Target(agent, wire, True, options)
 
 

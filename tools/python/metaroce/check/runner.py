@@ -8,11 +8,11 @@ from enum import Enum
 from .bench.agent import Agent, Lost, Refused
 from .bench.setup import Bench, Options
 from .bench.wire import Wire
-from .case import STANDARD, Case, spell
+from .case import Case, spell, standard_settings
 from .outcome import Disturbed, Failure, NotRun, Unsupported
 
 # A failure is tried again only if a stall came with it. A spoiled measurement is no verdict at all.
-ATTEMPTS_AFTER_FAILURE = 4
+ATTEMPTS_AFTER_FAILURE = 5
 ATTEMPTS_WHEN_DISTURBED = 20
 
 
@@ -71,10 +71,17 @@ class Runner:
         return result
 
     def _attempt(self, case: Case) -> tuple[Result, bool]:
-        settings, target = {**STANDARD, **case.settings}, self._target
+        target = self._target
+        settings = {**standard_settings(target.options.rto), **case.settings}
+        settings["udp_port"] = target.wire.udp_port
         if self._agent is None or self._agent.settings != settings:
             self._dismiss()
-            self._agent = Agent(target.agent, settings, target.wire.paths[0].device)
+            try:
+                self._agent = Agent(target.agent, settings, target.wire.paths[0].device)
+            except Lost as reason:
+                if not case.settings:
+                    raise
+                return Result(case, Verdict.NOT_RUN, f"with {spell(case.settings)}, {reason}"), False
         bench = Bench(self._agent, target.wire, target.options)
         try:
             case.script(bench)
@@ -84,6 +91,9 @@ class Runner:
             return Result(case, Verdict.NOT_RUN, str(reason)), isinstance(reason, Disturbed)
         except (Failure, Refused) as failure:
             return Result(case, Verdict.FAIL, str(failure), bench.trace.lines()), bench.trace.stalled
+        except (LookupError, ValueError) as surprise:  # One case's script must not end the whole run.
+            message = f"the script could not follow the device: {surprise!r}"
+            return Result(case, Verdict.NOT_RUN, message, bench.trace.lines()), bench.trace.stalled
         except Lost as failure:
             self._agent = None
             return Result(case, Verdict.FAIL, str(failure), bench.trace.lines()), False

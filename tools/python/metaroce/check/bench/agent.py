@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 
 from metaroce import Error
 
+Settings = Mapping[str, int | float | str]
+
 ANSWER_LIMIT = 60.0  # Seconds; a remote shell may be slow to start.
 
 
@@ -31,7 +33,7 @@ def gid(address: str) -> bytes:
 
 
 class Agent:
-    def __init__(self, command: Sequence[str], settings: Mapping[str, object], address: str) -> None:
+    def __init__(self, command: Sequence[str], settings: Settings, address: str) -> None:
         """Opens the device that has `address`."""
         self.settings = settings
         self._title = shlex.join(command)

@@ -51,6 +51,8 @@ class Peer(Sender):
     def _on_data(self, p: Data) -> None:
         flow = self.flows.get(p.flow) or self.flows.setdefault(p.flow, Inflow(p))
         flow.latest = p
+        if p.t:  # Unless the case was waiting for it, somebody stalled.
+            self.trace.upset()
         place = flow.fsns.advance(p.fsn)
         (self.resent if place in flow.seen else self.fresh).append(p)
         flow.seen.add(place)

@@ -22,6 +22,7 @@ _peer_qps = itertools.count(FIRST_QP)
 class Options:
     patience: float = 5.0
     clock_ghz: float = 1.0
+    rto: float = 0.3  # Far longer than a step of a script, so that a timeout is one that the case meant.
 
 
 @dataclass
@@ -49,7 +50,7 @@ def pattern(size: int, seed: int = 0) -> bytes:
 
 class Bench:
     def __init__(self, agent: Agent, wire: Wire, options: Options) -> None:
-        self.trace = Trace()
+        self.trace, self.settings, self.rto = Trace(), agent.settings, options.rto
         self.verbs = Verbs(agent, self.trace, options.patience)
         self._wire, self._options = wire, options
 

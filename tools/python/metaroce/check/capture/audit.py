@@ -55,7 +55,7 @@ class Audit:
             if count > SHOWN_PER_RULE
         ]
         lines += [f"incomplete: {reason}" for reason in self.incomplete]
-        total = f"{self.packets} packets in {self.frames} frames: {self.breaches.total()} breaches of §9.2"
+        total = f"{self.packets} packets in {self.frames} frames; breaches of §9.2: {self.breaches.total()}"
         return "\n".join(lines + [total])
 
 

@@ -5,7 +5,7 @@ from ...bench.pipe import Pipe
 from ...bench.setup import Bench, Plan
 from ...bench.verbs import Wr
 from ...case import case
-from ...outcome import Unsupported, between, equal
+from ...outcome import Unsupported, between, equal, require
 
 SETTINGS = {"qwnd_min": 1, "tx_flows": 8, "fast_start_window": 32}
 
@@ -21,6 +21,20 @@ def _started(bench: Bench, plan: Plan | None = None) -> Pipe:
 def ends_at_qwnd_max(bench: Bench) -> None:
     """Without any ack, the device sends the configured initial QWND_max, and stops."""
     equal("packets before the first ack:", _started(bench).window, 32)
+
+
+@case("4.2.1", SETTINGS)
+def first_packet_asks(bench: Bench) -> None:
+    """The first packet of fast start asks for an ack."""
+    opening = _started(bench).flight[0]
+    require(opening.a, "the A bit", opening)
+
+
+@case("6.1.3", {**SETTINGS, "fast_start_window": 1024, "default_rtt": "2us"})
+def ends_after_round_trip(bench: Bench) -> None:
+    """Fast start ends after the estimated round trip, here too short for any link to carry the initial
+    QWND_max."""
+    between("packets before the first ack", Pipe(bench).window, 1, 1023)
 
 
 @case("6.1.3", SETTINGS)

@@ -49,24 +49,34 @@ def activation(bench: Bench) -> None:
     _spread(pipe, min(8, len(pipe.windows) + 2))
 
 
-@case("7.4.2 6.1.2", GROWING)
-def bootstrap(bench: Bench) -> None:
-    """Until a new flow has the fast start burst, no flow that has as much gets any increase."""
+def _bootstrap(bench: Bench, burst: int) -> None:
     pipe = Pipe(bench)
     old = set(pipe.windows)
     before = _spread(pipe, len(old) + 1).windows
     new = min(set(before) - old)
-    for _ in range(4 * BURST):
+    for _ in range(4 * burst):
         pipe.round()
-        if pipe.windows[new] >= BURST:
+        if pipe.windows[new] >= burst:
             return
         for flow in old:
             require(
-                pipe.windows[flow] <= max(BURST, before[flow]),
+                pipe.windows[flow] <= max(burst, before[flow]),
                 f"the increase to go to flow {new}",
                 f"windows {dict(before)} become {dict(pipe.windows)}",
             )
-    raise Failure(f"flow {new} to reach a window of {BURST}", dict(pipe.windows))
+    raise Failure(f"flow {new} to reach a window of {burst}", dict(pipe.windows))
+
+
+@case("7.4.2 6.1.2", GROWING)
+def bootstrap(bench: Bench) -> None:
+    """Until a new flow has the fast start burst, no flow that has as much gets any increase."""
+    _bootstrap(bench, BURST)
+
+
+@case("7.4.2 6.1.3", {**EIGHT, "fast_start_burst": 16})
+def bootstrap_to_16(bench: Bench) -> None:
+    """The fast start burst can be set to 16."""
+    _bootstrap(bench, 16)
 
 
 @case("7.4.1 6.1.2", TWO)
@@ -91,8 +101,8 @@ def slow_flow_skips_increase(bench: Bench) -> None:
     pipe.peer.punctual = True
     history = []
     for step in range(8):
-        for flow, distance in (0, 0.05 - 0.005 * step), (1, 0.1 + 0.04 * step):
-            pipe.peer.distance = distance
+        for flow, distance in (0, 0.2 - 0.02 * step), (1, 0.4 + 0.1 * step):
+            pipe.peer.distance = distance * bench.rto
             pipe.ack(pipe.on(flow))
         history.append(pipe.windows)
     start, end = history[0], history[-1]

@@ -7,7 +7,7 @@ from typing import Any
 from ...bench.peer import Peer, outstanding
 from ...bench.setup import Bench
 from ...bench.verbs import Queue
-from ...case import RTO, case
+from ...case import case
 from ...outcome import Disturbed, equal
 from ...packet import Data, Status, vector
 
@@ -100,7 +100,7 @@ def older_than_max_rto(bench: Bench) -> None:
         qp,
         peer,
         "that is too old",
-        lambda p: {"cumulative": p.fsn, "max_fsn": p.fsn, "echo": peer.echo(p, 3 * RTO)},
+        lambda p: {"cumulative": p.fsn, "max_fsn": p.fsn, "echo": peer.echo(p, 3 * bench.rto)},
     )
 
 
@@ -115,7 +115,7 @@ def older_than_max_ack_age(bench: Bench) -> None:
     longest = (
         peer.distance + (peer.prod().via.time - start) / 1e9
     )  # The round trip that the device has measured.
-    age = 1.7 * RTO
+    age = 1.7 * bench.rto
     if 64 * 1.5 * longest > 0.9 * age:  # The deviation starts at half of it.
         raise Disturbed("the round trip was too long")
     qp.sends.succeed(request)

@@ -56,6 +56,15 @@ def send_with_immediate(bench: Bench) -> None:
     equal("the immediate", packets[-1].word, IMMEDIATE)
 
 
+@case("8.8.4")
+def send_with_invalidate(bench: Bench) -> None:
+    """The key to invalidate is in the last packet of the send."""
+    qp, peer = bench.connect()
+    packets = _carry(qp, peer, _if_offered(qp, peer, Wr.SEND_INVALIDATE), peer.mtu + 7)
+    _opcodes(packets, Op.SEND, Op.SEND_INVALIDATE)
+    equal("the key", packets[-1].word, Queue.RKEY)
+
+
 def _if_offered(qp: Queue, peer: Peer, opcode: Wr) -> Wr:
     """Tries an optional operation, with no data."""
     try:
@@ -174,10 +183,9 @@ def ipv6(bench: Bench) -> None:
 
 @case("4.2.1")
 def ack_request(bench: Bench) -> None:
-    """The first packet of a fast start and the last that there is to send ask for an ack."""
+    """The last packet that there is to send asks for an ack."""
     qp, peer = bench.connect()
-    _, packets = outstanding(qp, peer, 11)
-    for p in packets[0], packets[-1]:
-        require(p.a, "the A bit", p)
-    peer.ack(*packets)
-    require(outstanding(qp, peer, 7)[1][-1].a, "the A bit on the last packet", "none")
+    for count in 11, 7:
+        _, packets = outstanding(qp, peer, count)
+        require(packets[-1].a, "the A bit", packets[-1])
+        peer.ack(*packets)

@@ -1,11 +1,19 @@
 """Recovery by timeout, and giving up (§4.5, §4.8, §10.4)."""
 
 from ...bench.exchange import not_before
-from ...bench.peer import outstanding
+from ...bench.peer import Peer, outstanding
 from ...bench.setup import Bench, Plan
 from ...bench.verbs import QP_ERRORS, Wr
-from ...case import RTO, case
+from ...case import case
 from ...outcome import Disturbed, equal, require
+
+MEASURED = {
+    "rto_min": "5ms",
+    "rto_max": "1s",
+    "default_rtt": "800ms",
+    "rho": "60ms",
+    "fast_start_idle": "30ms",
+}
 
 
 @case("4.5.2 4.8 4.2.1 7")
@@ -15,7 +23,7 @@ def retransmission(bench: Bench) -> None:
     qp, peer = bench.connect()
     request, packets = outstanding(qp, peer, 4)
     (again,) = peer.resends(1, "a retransmission by timeout")
-    not_before("the retransmission", peer.interval(packets[-1], again), RTO)
+    not_before("the retransmission", peer.interval(packets[-1], again), bench.rto)
     equal("flow and FSN", (again.flow, again.fsn), (0, 0))
     require(again.r and again.a, "R and A", again)
     require(again.via.source_port != packets[0].via.source_port, "a new source port", again.via.source_port)
@@ -63,12 +71,12 @@ def restarted_by_new_packet(bench: Bench) -> None:
     """A flow has one timer, which each new packet restarts."""
     qp, peer = bench.connect()
     outstanding(qp, peer, 1)
-    peer.listen(RTO / 3)
+    peer.listen(bench.rto / 3)
     _, (last,) = outstanding(qp, peer, 1)
     if peer.resent and peer.resent[0].via.time <= last.via.time:
         raise Disturbed("the second packet was posted too late")
     not_before(
-        "the retransmission", peer.interval(last, *peer.resends(1, "a retransmission by timeout")), RTO
+        "the retransmission", peer.interval(last, *peer.resends(1, "a retransmission by timeout")), bench.rto
     )
 
 
@@ -77,27 +85,37 @@ def not_put_off_by_ack(bench: Bench) -> None:
     """An ack does not put the timer off, and the RTO does not exceed its configured bound."""
     qp, peer = bench.connect()
     _, packets = outstanding(qp, peer, 4)
-    peer.listen(2 * RTO / 3)
+    peer.listen(2 * bench.rto / 3)
     peer.ack(packets[0])
     (again,) = peer.resends(1, "a retransmission by timeout")
-    peer.in_time("the retransmission", peer.interval(packets[-1], again), 1.55 * RTO)
+    peer.in_time("the retransmission", peer.interval(packets[-1], again), 1.55 * bench.rto)
 
 
-@case("4.5.1 4.5.2", {"rto_min": "5ms", "rto_max": "1s", "default_rtt": "800ms", "rho": "60ms"})
-def follows_round_trip(bench: Bench) -> None:
-    """The RTO follows the measured round trip, with rho added, and is remembered while the QP is idle."""
+def _rto_after(bench: Bench, round_trips: list[float]) -> tuple[Peer, float]:
     qp, peer = bench.connect()
-    peer.distance, peer.punctual = 0.06, True
-    for _ in range(40):
-        request, packets = outstanding(qp, peer, 1)
-        peer.ack(*packets)
+    peer.punctual = True
+    for peer.distance in round_trips:
+        request = qp.post(Wr.WRITE, 4)
+        peer.receive(1)
         qp.sends.succeed(request)
-    peer.listen(0.1)
+    peer.listen(0.06)
     peer.resent.clear()
     _, (p,) = outstanding(qp, peer, 1)
-    rto = peer.interval(p, *peer.resends(1, "a retransmission by timeout"))
+    return peer, peer.interval(p, *peer.resends(1, "a retransmission by timeout"))
+
+
+@case("4.5.1 4.5.2 6.1.3", MEASURED)
+def follows_round_trip(bench: Bench) -> None:
+    """The RTO is the measured round trip and rho, and outlasts an idle time and a new fast start."""
+    peer, rto = _rto_after(bench, [0.06] * 40)
     not_before("the retransmission", rto, 0.12)
     peer.in_time("the retransmission", rto, 0.5)
+
+
+@case("4.5.2", MEASURED)
+def allows_for_deviation(bench: Bench) -> None:
+    """The RTO has room for four mean deviations of the round trip."""
+    not_before("the retransmission", _rto_after(bench, [0.1, 0.02] * 20)[1], 0.22)
 
 
 @case("10.4 5.3.1")

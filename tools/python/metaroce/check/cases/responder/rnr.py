@@ -6,10 +6,11 @@ from ...bench.setup import Bench, Plan, pattern
 from ...bench.verbs import Queue
 from ...case import case
 from ...outcome import Unsupported, equal, require
-from ...packet import Cancel, Status
+from ...packet import Ack, Cancel, Data, Status
 from ...serial import distance
 
 MOST_READS = 20000
+BACKOFFS = {"brnr_backoff": "2560us", "hrnr_backoff": "640us"}
 
 
 @case("4.10 8.5.10")
@@ -62,11 +63,25 @@ def within_a_message(bench: Bench) -> None:
         require(tail.fsn not in ack.refused, "no BRNR after an ack within the message", ack)
 
 
-@case("8.5.6", {"brnr_backoff": "2560us"})
-def configured_backoff(bench: Bench) -> None:
+@case("8.5.6", BACKOFFS)
+def brnr_backoff(bench: Bench) -> None:
     """A BRNR carries the configured backoff, as a shift of 5 microseconds."""
     _, peer = bench.connect()
     equal("the status", peer.refusal(peer.send(b"late")[0], Status.BRNR).status, Status.BRNR | 9)
+
+
+def _hrnr_from_init(peer: Peer, p: Data) -> Ack:
+    peer.transmit(p)
+    return peer.offered(
+        "HRNR from a QP in INIT", lambda: first(a for a in peer.acks if a.kind == Status.HRNR)
+    )
+
+
+@case("8.5.6 5.2.6", BACKOFFS)
+def hrnr_backoff(bench: Bench) -> None:
+    """An HRNR carries the configured backoff, as a shift of 5 microseconds."""
+    _, peer = bench.connect(Plan(ready=False))
+    equal("the status", _hrnr_from_init(peer, peer.small()).status, Status.HRNR | 7)
 
 
 def cancel_after_brnr(qp: Queue, peer: Peer, tag: int = 0) -> Cancel:
@@ -106,8 +121,7 @@ def cancel_after_hrnr(bench: Bench) -> None:
     qp.receive(4)
     qp.receive(4)
     p = peer.small()
-    peer.transmit(p)
-    peer.offered("HRNR from a QP in INIT", lambda: first(ack for ack in peer.acks if ack.kind == Status.HRNR))
+    _hrnr_from_init(peer, p)
     bench.finish(qp, peer, plan)
     peer.wait("an RNR-Cancel", lambda: peer.cancels)
     peer.deliver(p)
