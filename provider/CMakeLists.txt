@@ -20,7 +20,11 @@ foreach(pabi IN LISTS METAROCE_KNOWN_PABIS)
   if(pabi EQUAL METAROCE_PABI)
     set(answer metaroce_provider)
   endif()
+  set(link $<TARGET_FILE_DIR:metaroce_provider>/libmetaroce-rdmav${pabi}.so)
   add_custom_command(TARGET metaroce_provider POST_BUILD VERBATIM
-    COMMAND ${CMAKE_COMMAND} -E create_symlink
-      $<TARGET_FILE_NAME:${answer}> $<TARGET_FILE_DIR:metaroce_provider>/libmetaroce-rdmav${pabi}.so)
+    COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:${answer}> ${link})
+  install(FILES ${link} DESTINATION lib)
 endforeach()
+
+install(TARGETS metaroce_provider metaroce_wrong_release DESTINATION lib)
+install(FILES metarocedv.h TYPE INCLUDE)

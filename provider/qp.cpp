@@ -12,6 +12,8 @@ namespace {
 
 // What the QP gets of what was asked.
 ibv_qp_cap granted_cap(const metaroce_shim_limits& limits, ibv_qp_cap cap, bool has_srq) {
+  // Programs count on a little inline data without asking, as hardware has room for it anyway.
+  cap.max_inline_data = std::max(cap.max_inline_data, std::min(limits.max_inline_data, 64u));
   cap.max_send_sge = std::max(cap.max_send_sge, 1u);
   cap.max_recv_sge = has_srq ? 0 : std::max(cap.max_recv_sge, 1u);
   if (has_srq) cap.max_recv_wr = 0;

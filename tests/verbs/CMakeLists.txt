@@ -21,11 +21,15 @@ foreach(subject IN LISTS subjects)
   verbs_test(${subject} ${subject})
 endforeach()
 verbs_test(give_up give_up METAROCE_HRNR_LIMIT=200ms)
+foreach(subject events srq threads window)
+  verbs_test(${subject}.workers ${subject} METAROCE_THREADS=3)
+endforeach()
 
 set(lossy METAROCE_INJECT_LOSS=0.1 METAROCE_INJECT_REORDER=0.2)
 foreach(subject promises rdma send srq tags unordered)
   verbs_test(${subject}.lossy ${subject} ${lossy})
 endforeach()
+verbs_test(rdma.garbled rdma METAROCE_INJECT_DUPLICATE=0.2 METAROCE_INJECT_CORRUPT=0.05)
 verbs_test(broken_promises.lossy broken_promises ${lossy} METAROCE_RC_ORDERING=false)
 
 # For the end-to-end tests.

@@ -16,12 +16,40 @@ TEST_CASE("A silent peer ends in RETRY_EXC_ERR", "[give_up]") {
   CHECK(lonely.state() == IBV_QPS_ERR);
 }
 
+TEST_CASE("A profile is chosen by its prefix or by its name", "[give_up]") {
+  // settings.toml has the profile, without which these QPs would wait for hours.
+  const Device device;
+  const Endpoint by_prefix(device, {.peer_address = "10.0.1.200", .timeout = 31});
+  const Endpoint by_name(device, {.peer_address = "10.0.0.2", .timeout = 31});
+  REQUIRE(metarocedv_set_qp_option(by_name.qp, "profile", "impatient", nullptr, 0) == 0);
+  for (const Endpoint* endpoint : {&by_prefix, &by_name}) {
+    endpoint->connect(5);
+    CHECK(endpoint->run(Request(IBV_WR_SEND)) == IBV_WC_RETRY_EXC_ERR);
+  }
+}
+
 TEST_CASE("A peer whose host still answers for it ends in RETRY_EXC_ERR", "[give_up]") {
   // The QP's own limit is hours, so only that on HRNR can end the wait.
   Rig rig({.timeout = 31, .rnr_retry = static_cast<uint8_t>(GENERATE(0, 7))});
   REQUIRE(rig.requester.run(write(rig.local.sge(8)).at(rig.remote)) == IBV_WC_SUCCESS);
   REQUIRE(rig.responder.qp.reset() == 0);
   CHECK(rig.requester.run(write(rig.local.sge(8)).at(rig.remote)) == IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_CASE("Closing a device ends what was left in it", "[give_up]") {
+  const Device device;
+  const Endpoint requester(device);
+  const Buffer local(device.pd, 8);
+  local.fill();
+  // Like any provider's, the verbs structures of such objects are never freed.
+  static Device* const closed = new Device;
+  static const Endpoint* const responder = new Endpoint(*closed);
+  static const Buffer* const remote = new Buffer(closed->pd, 8);
+  connect(requester, *responder);
+  const Request request = write(local.sge(8)).at(*remote);
+  REQUIRE(closed->context.reset() == 0);
+  CHECK(requester.run(request) == IBV_WC_RETRY_EXC_ERR);
+  CHECK(remote->blank());
 }
 
 TEST_CASE("A peer that comes up late is waited for, whatever rnr_retry says", "[give_up]") {

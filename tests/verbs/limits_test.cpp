@@ -67,6 +67,14 @@ TEST_CASE("Sizes of a QP", "[limits]") {
   }
 }
 
+TEST_CASE("A QP that asks for nothing gets a scatter entry and 64 inline bytes, and is told", "[limits]") {
+  const Device device;
+  const ibv_qp_cap cap = Endpoint(device, {.cap = {}}).query().cap;
+  CHECK(cap.max_send_sge == 1);
+  CHECK(cap.max_recv_sge == 1);
+  CHECK(cap.max_inline_data == 64);
+}
+
 TEST_CASE("Sizes of CQs and SRQs", "[limits]") {
   const Device device;
   const Owned cq = device.make_cq(device.limits.max_cqe);
