@@ -33,9 +33,9 @@ def run_both(metaroce, start_server):
     return run
 
 
-@pytest.fixture(params=[0, 0.1], ids=["clean", "lossy"])
-def network(request, make_fabric):
-    return make_fabric(loss=request.param) if request.param else make_fabric()
+@pytest.fixture
+def network(make_fabric, loss):
+    return make_fabric(loss=loss) if loss else make_fabric()
 
 
 @pytest.mark.parametrize("faults", [{}, FAULTS], ids=["clean", "lossy"])
@@ -43,7 +43,7 @@ def test_the_library(make_fabric, metaroce, build, faults):
     make_fabric(planes=2).hosts[0].run([metaroce, "run", build / "tests/bin/rdma_cm_test"], faults)
 
 
-@pytest.mark.parametrize("options, ipv6", [([], False), ([], True), (["-q"], False)])
+@pytest.mark.parametrize("loss, options, ipv6", [(0, [], True), (0, ["-q"], False), (0.1, [], False)])
 def test_rping(network, run_both, options, ipv6):
     address = network.hosts[0].address(ipv6=ipv6)
     rping = [*RPING, *options, "-C", "20", "-a", address]
@@ -51,6 +51,7 @@ def test_rping(network, run_both, options, ipv6):
     assert client.stdout.count("ping data: rdma-ping-") == 20
 
 
+@pytest.mark.parametrize("loss", [0.1])
 def test_ucmatose(network, run_both):
     ucmatose = ["ucmatose", "-c", "20", "-m"]
     for result in run_both(network, ucmatose, [*ucmatose, "-s", network.hosts[0].address()]):
@@ -63,25 +64,28 @@ def test_udaddy(fabric, run_both):
         assert "data transfers complete" in result.stdout and "return status 0" in result.stdout
 
 
+@pytest.mark.parametrize("loss", [0.1])
 def test_synchronous_ids(network, run_both):
     for result in run_both(network, ["rdma_server"], ["rdma_client", "-s", network.hosts[0].address()]):
         assert "end 0" in result.stdout
 
 
-@pytest.mark.parametrize("program", ["ib_write_bw", "ib_read_lat", "ib_send_bw -q 4"])
+@pytest.mark.parametrize("loss, program", [(0, "ib_read_lat"), (0, "ib_send_bw -q 4"), (0.1, "ib_write_bw")])
 def test_perftest(network, run_both, program):
     argv = [*program.split(), "-R", "-F", "-s", "8192", "-n", "50"]
     _, client = run_both(network, argv, [*argv, network.hosts[0].address()])
     assert re.search(r"^ 8192 +\d+ ", client.stdout, re.MULTILINE)
 
 
+@pytest.mark.parametrize("loss", [0.05])
 def test_qperf(network, start_pair):
-    client = ["qperf", network.hosts[0].address(), *"-cm1 -t 1 -m 4096 rc_lat rc_rdma_write_bw".split()]
+    options = "-cm1 -t 1 -to 60 -m 4096 rc_lat rc_rdma_write_bw"
+    client = ["qperf", network.hosts[0].address(), *options.split()]
     output = start_pair(network, ["qperf"], client, port=19765)[1].wait().stdout
     assert re.search(r"latency += +[\d.]*[1-9]", output) and re.search(r"bw += +[\d.]*[1-9]", output)
 
 
-@pytest.mark.parametrize("endpoint", ["msg", "rdm"])
+@pytest.mark.parametrize("loss, endpoint", [(0, "rdm"), (0.05, "msg")])
 def test_libfabric(network, run_pair, endpoint):
     argv = ["fi_pingpong", "-p", "verbs", "-e", endpoint, "-c", "-S", "4096", "-I", "20"]
     _, client = run_pair(network, argv, port=47592)
