@@ -1,5 +1,7 @@
 #include "transport/core/planes.hpp"
 
+#include <bit>
+
 namespace metaroce::core {
 
 Planes::Planes(Context& context, std::span<const wire::Path> paths, bool paired)
@@ -9,15 +11,25 @@ Planes::Planes(Context& context, std::span<const wire::Path> paths, bool paired)
   const auto& address = paths.front().local.bytes;
   const uint32_t mixed =
       (context.number * 0x9E3779B1 + context.peer) * 0x85EBCA6B + (address[14] << 8 | address[15]);
-  base_ = (mixed * 0xC2B2AE35 >> 16) % size();
+  failovers_ = mixed * 0xC2B2AE35 >> 16;
+  base_ = failovers_ % size();
 }
 
 size_t Planes::fail_over(size_t from) {
-  for (size_t tries = 0; tries < size(); ++tries) {
-    const size_t plane = (base_ + size() - ++failovers_ % size()) % size();
-    if (plane != from && is_usable(plane)) return plane;
+  // Where the wiring allows, keep the end that is not known to have failed.
+  const auto end = (local_ >> from & 1) != 0 ? &wire::Path::local : &wire::Path::remote;
+  unsigned usable = 0;
+  unsigned alike = 0;
+  for (size_t plane = 0; plane < size(); ++plane) {
+    if (plane == from || !is_usable(plane)) continue;
+    usable |= 1U << plane;
+    if (path(plane).*end == path(from).*end) alike |= 1U << plane;
   }
-  return from;
+  unsigned choices = alike != 0 ? alike : usable;
+  if (choices == 0) return from;
+  // Each has the same chance. Counting on from the failed one would favour its neighbour.
+  for (size_t skip = failovers_++ % std::popcount(choices); skip != 0; --skip) choices &= choices - 1;
+  return std::countr_zero(choices);
 }
 
 // Bad news counts at once; good news only when it cannot be older than the bad (§7.5.7).

@@ -47,7 +47,8 @@ std::optional<size_t> Sender::ready_outbox() const {
 uint32_t Sender::room(size_t index) const {
   const Flow& flow = flows_[index];
   const uint32_t window = window_.of(index);
-  const uint32_t used = flow.tracker.in_flight() + flow.tracker.lost();
+  // What an HRNR has turned back must leave room for responses, which the peer may be waiting for (§4.2.2).
+  const uint32_t used = flow.tracker.in_flight() + (is_held() ? 0 : flow.tracker.lost());
   if (used >= window) return 0;
   // A flow runs dry before it goes back to its own plane, so that its packets stay in order.
   const size_t home = planes_.home(index);
@@ -184,6 +185,8 @@ void Sender::resend(Output& output, size_t index) {
   if (!emit(output, index, packet, draft)) return flow.tracker.abandon(fsn);
 
   flow.tracker.resent(fsn, context_.now);
+  // A repair never waits for the pacer, but new data makes up for it.
+  pacer_.sent(draft.payload_size + wire::max_overhead, context_.now);
   Counters& counters = context_.counters;
   ++counters.resent;
   if (packet.cause == Resend::sack) ++counters.resent_by_sack;
