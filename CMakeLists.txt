@@ -27,6 +27,7 @@ add_subdirectory(tools/lab)
 add_subdirectory(tools/python)
 add_subdirectory(tools/wireshark)
 add_subdirectory(tools/sim)
+add_subdirectory(examples)
 
 if(METAROCE_TESTS)
   enable_testing()

@@ -1,5 +1,11 @@
 # What runs for every packet is kept apart from the assertions, which are not optimised.
-add_library(sim_models STATIC nonsense.cpp stream.cpp world.cpp)
+add_library(sim_models STATIC lab.cpp nonsense.cpp stream.cpp world.cpp)
 target_link_libraries(sim_models PUBLIC metaroce_sim)
 
-metaroce_unit_test(sim SOURCES parting_test.cpp properties_test.cpp LIBRARIES sim_models)
+metaroce_unit_test(sim
+  SOURCES congestion_test.cpp parting_test.cpp paths_test.cpp properties_test.cpp workload_test.cpp
+  LIBRARIES sim_models ${CMAKE_DL_LIBS}
+)
+set_target_properties(sim_test PROPERTIES UNITY_BUILD ON)
+target_compile_definitions(sim_test PRIVATE EXAMPLE_CONTROLLER="$<TARGET_FILE:hybla>")
+add_dependencies(sim_test hybla)

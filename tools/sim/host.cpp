@@ -80,7 +80,8 @@ void Host::receive(wire::Bytes bytes, const wire::Route& route) {
   const auto* const data = std::get_if<wire::Data>(&packet.body);
   if (data != nullptr && data->meth.rate_hint != 0) count_sender(*qp);
   qp->connection.receive(packet, route, fabric_.clock.now(), *this);
-  stir(*qp, options_.reaction);
+  stir(*qp, options_.reaction +
+                (options_.jitter != Duration{} ? fabric_.random.up_to(options_.jitter) : Duration{}));
 }
 
 // §6.3.1: those count who have lately said that they have more to send.

@@ -15,6 +15,7 @@ struct HostOptions {
   uint64_t receive_mbps = 0;  // What its rate hints share out; 0: it gives none.
   uint32_t turn = 16;         // Packets that one QP sends before the next may (§7.2).
   Duration reaction{0};       // From a packet's arrival to its ack, so one ack may cover several.
+  Duration jitter{0};         // The most that chance adds to that.
   Duration census = std::chrono::microseconds(100);  // For how long a QP counts as a sender.
 };
 
