@@ -85,6 +85,15 @@ TEST_CASE("the peer's port is left at once, and taken back after the debounce") 
   CHECK(planes_of(bench.ack_each(flight, 500us, {.ports = 0b1111})) == 0b1111);
 }
 
+TEST_CASE("a plane that was only late is back with its first ack") {
+  Bench bench({.profile = {.port_migration_limit = 0}, .planes = 4});
+  const uint32_t home = plane_of(bench.write(1).at(0));
+  bench.wait(30ms);
+  REQUIRE_FALSE(bench.connection.planes().is_working(home));
+  bench.give({{Opcode::ack, 0, own_qp, peer_qp}, wire::Ack{}}, home);
+  CHECK(bench.connection.planes().is_working(home));
+}
+
 TEST_CASE("timeouts try other source ports up to the limit, and then another plane") {
   for (const uint32_t limit : {0, 2}) {
     Bench bench({.profile = {.port_migration_limit = limit}, .planes = 4});

@@ -56,7 +56,8 @@ void Planes::heard(const wire::Path& path) {
   for (size_t plane = 0; plane < size(); ++plane) {
     if (planes_[plane].path.local != path.local || planes_[plane].path.remote != path.remote) continue;
     planes_[plane].heard_at = context_.now;
-    if (has_settled(plane)) silent_ &= ~(1U << plane);
+    // At once, since a peer that only stalled makes every plane look silent.
+    silent_ &= ~(1U << plane);
   }
 }
 
