@@ -44,8 +44,9 @@ TEST_CASE("a queue shorter than the delay target is not kept full") {
   Lab lab({.hosts = 9, .up = hardware, .down = hardware}, {});
   for (uint32_t host = 1; host <= 8; ++host) lab.flood(host, 0);
   lab.run(3ms);
-  CHECK(lab.measure(10ms).sum() > 0.9 * 100'000);
-  CHECK(lab.cluster.resent_share() < 0.05);
+  const uint64_t at_the_start = lab.fabric.down(0).overflows;
+  CHECK(lab.measure(5ms).sum() > 0.9 * 100'000);
+  CHECK(lab.fabric.down(0).overflows - at_the_start < 15'000 / 20);  // 5% of the packets.
 }
 
 TEST_CASE("random loss is not taken for congestion") {
@@ -136,13 +137,15 @@ TEST_CASE("a QP settles at the rate of its hint") {
 
 TEST_CASE("rate hints are fair to near and far senders") {
   Lab lab({.hosts = 5, .up = hardware, .down = hardware}, {.receive_mbps = 80'000, .census = 500us});
-  lab.cluster.profile = {.controller = "baseline", .epsilon = 4, .omega{}};
+  // The floors of §6.3.3 would leave the nearest sender a window above its share.
+  lab.cluster.profile = {.controller = "baseline", .epsilon = 4, .omega{}, .fwnd_floor = 0};
   for (uint32_t host = 1; host <= 4; ++host) {
     lab.fabric.up(host).delay = host * host * 10us;
     lab.flood(host, 0);
   }
-  lab.run(20ms);
+  lab.run(10ms);
   const Rates rates = lab.measure(5ms);
+  CAPTURE(rates.each);
   CHECK(lab.cluster.hosts[0].nic().rate_hint == 20);
   CHECK(std::abs(rates.sum() / 80'000 - 1) < 0.1);
   CHECK(rates.fairness() > 0.99);

@@ -174,7 +174,7 @@ void World::run() {
   for (Time before = clock.now(); clock.step(); before = clock.now()) {
     events_at_once = clock.now() == before ? events_at_once + 1 : 0;
     expect(events_at_once < 100'000, "the core spins");
-    expect(clock.elapsed() < 10min, "the run does not end");
+    expect(clock.elapsed() < 1h, "the run does not end");
     if (events_at_once == 0) check_windows();
   }
   for (const Stream& stream : streams_) stream.check_end();

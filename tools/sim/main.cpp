@@ -26,7 +26,7 @@ struct Case {
 constexpr std::array cases{
     Case{"all-to-all-64", 64, {Pattern::all_to_all, 1 << 20, 16}},
     Case{"incast-64", 64, {Pattern::incast, 4 << 20}},
-    Case{"all-to-all-1024", 1024, {Pattern::all_to_all, 16 << 10, 96}},
+    Case{"all-to-all-1024", 1024, {Pattern::all_to_all, 128 << 10, 16, 32}},
     Case{"incast-1024", 1024, {Pattern::incast, 1 << 20}},
 };
 
@@ -57,6 +57,7 @@ std::unique_ptr<Transport> make_metaroce(Fabric& fabric) {
   auto cluster = std::make_unique<Cluster>(fabric, HostOptions{.receive_mbps = planes * 100'000, .turn = 4});
   core::Profile& profile = cluster->profile;
   profile.delay_target = 20us;
+  profile.average_window = 1;
   profile.omega = 10us;
   profile.default_rtt = timeout / 3;
   profile.rto_min = timeout;
@@ -75,7 +76,7 @@ void print_rows(const Case& chosen) {
     for (const auto& [name, make] : {std::pair("MetaRoCE", &make_metaroce), {"RoCEv2 model", &make_roce}}) {
       Fabric fabric(topology(chosen.hosts, fault));
       const auto transport = make(fabric);
-      if (fault.kills_a_plane) fabric.clock.after(100us, [&] { fabric.set_dead(1, true); });
+      if (fault.kills_a_plane) fabric.clock.after(20us, [&] { fabric.set_dead(1, true); });
       const Outcome outcome = run(chosen.workload, fabric, *transport);
       std::printf("| %s | %s | %s | %.0f | %.0f | %.0f | %.1f | %.1f |\n", chosen.name, fault.name, name,
                   outcome.gbps, microseconds(outcome.percentile(50)), microseconds(outcome.percentile(99)),

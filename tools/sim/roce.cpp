@@ -29,7 +29,8 @@ class Roce::Qp final : public Channel {
       : number(roce.next_qp_++), roce_(roce), window_(roce.options_.window) {
     // This gives every host the same number of QPs on each plane, which is the best that RoCEv2 can hope for.
     const Topology& topology = roce.fabric_.topology();
-    const uint32_t plane = (to + topology.hosts - from) % topology.planes;
+    const uint32_t distance = (to + topology.hosts - from) % topology.hosts;
+    const uint32_t plane = (distance + distance / topology.hosts_per_leaf) % topology.planes;
     port = from * topology.planes + plane;
     route_ = {Fabric::path(from, to, plane), static_cast<uint16_t>(roce.fabric_.random.next()), data_dscp};
     roce.qps_[number] = this;

@@ -10,13 +10,14 @@ namespace metaroce::sim {
 
 struct Workload {
   enum class Pattern : uint8_t {
-    all_to_all,  // Each host writes to each other, starting with the one after it.
+    all_to_all,  // Each host writes to each other of its group, starting with the one after it.
     incast,      // Each of the others writes to host 0.
   };
 
   Pattern pattern = Pattern::all_to_all;
-  uint32_t bytes = 0;  // Of each write, which has a new QP to itself.
-  uint32_t width = 1;  // Writes that a host has under way.
+  uint32_t bytes = 0;   // Of each write, which has a new QP to itself.
+  uint32_t width = 1;   // Writes that a host has under way.
+  uint32_t groups = 1;  // Hosts belong to them by turns, so that each group is spread over the leaves.
 };
 
 struct Outcome {
