@@ -72,7 +72,7 @@ BREACHES = [
     ("immediate", [piece(2, 88, opcode=Op.WRITE_IMM)]),
     ("single-packet", [data(0, opcode=Op.COMPARE_SWAP, posn=1, payload=b"")]),
     ("fetch-add", [data(0, opcode=Op.FETCH_ADD, compare=1, payload=b"")]),
-    ("ack-flow", [data(0), ack(0, flow=1)]),
+    ("ack-flow", [p for fsn in range(3) for p in (data(fsn), ack(fsn, flow=1))]),
     ("cnp", [data(0), ack(0, ce=1), ack(0, ce=1), ack(0, ce=1)]),
     ("cumulative", [data(0), data(1), ack(1), data(2), ack(0, echo=1002)]),
     ("cdmsn", [data(0), ack(0, cdmsn=5), data(1), ack(1, cdmsn=4)]),
@@ -83,7 +83,7 @@ BREACHES = [
     ("flow-count", [ack(0, status=Status.FLOW_UNSUPPORTED, flow=9, rate=100)]),
     ("backoff", [ack(0, status=Status.HRNR | 16)]),
     ("status", [ack(0, status=0x64)]),
-    ("echo-timestamp", [data(0), ack(0, echo=1)]),
+    ("echo-timestamp", [p for fsn in range(3) for p in (data(fsn), ack(fsn, echo=fsn))]),
     ("echo-timestamp", [p for fsn in range(4) for p in (data(fsn), ack(fsn, echo=1000))]),
     ("vector", [ack(0, status=Status.HRNR, payload=NOTHING)]),
     ("vector", [sack(0, 2, payload=b"")]),
@@ -123,7 +123,10 @@ LAWFUL = {
     "an HRNR without state": [data(0), ack(65535, status=Status.HRNR, echo=1000)],
     "the same QP numbers again": [piece(0), piece(1), ack(1), data(0, timestamp=5000), ack(0, echo=5000)],
     "a marked hop limit": [over_ipv6(data(0), 64, 1), over_ipv6(data(0, r=True, timestamp=2000), 192, 1)],
+    "a resend that the capture missed": [data(0), ack(0, echo=2000)],
     "an echo": [ECHO, REPLY],
+    "an echo that the capture missed": [replace(ECHO, id=0), replace(REPLY, id=0, timestamp=100)],
+    "a flow's first packet missed": [data(0), ack(0, flow=1)],
     "FSNs and MSNs that wrap": [
         data(n % 65536, una=n % 65536, address=n, timestamp=n) for n in range(0, 140000, 64)
     ],

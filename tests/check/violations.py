@@ -154,7 +154,7 @@ def hides_holes(p, _):
     p.status, p.max_fsn, p.payload = Status.IN_ORDER, p.cumulative, b""
 
 
-@outward(Ack, "responder/acks/when-requested", "echo-timestamp")
+@outward(Ack, "responder/acks/when-requested", "echoes the timestamp")
 def echoes_its_own_time(p, _):
     p.echo = p.via.time % (1 << 32)
 

@@ -32,7 +32,7 @@ class Flow:
         self._fsns = Counter()
         self._sent: dict[int, Sent] = {}
         self._stamped: dict[int, list[Sent]] = {}
-        self._packets = self._marks = self._acks = self._stale_echoes = 0
+        self._packets = self._marks = self._acks = self._odd_echoes = 0
         self._newest: Ack | None = None
 
     def has_sent(self, timestamp: int) -> bool:
@@ -121,14 +121,12 @@ class Flow:
         newest, highest = self._newest, self._sent.get(self._fsns.place(p.max_fsn))
         if highest is None or newest is not None and distance(p.max_fsn, newest.max_fsn) <= 0:
             return
-        # After a hole, the echo may be of a retransmission that took another plane.
-        if not echoed and self.whole and (newest is None or newest.cumulative == newest.max_fsn):
-            yield Breach("echo-timestamp", "4.5.1", "no packet of the flow had the timestamp that is echoed")
-        stale = newest is not None and p.echo == newest.echo != highest.timestamp and bool(echoed)
-        # Once or twice, a late copy of an old packet could explain it.
-        self._stale_echoes = self._stale_echoes + 1 if stale else 0
-        if self._stale_echoes == 3:
-            yield Breach("echo-timestamp", "4.5.1", "the echo stays the same while newer packets arrive")
+        unknown = not echoed and self.whole
+        stale = bool(echoed) and newest is not None and p.echo == newest.echo != highest.timestamp
+        # Once or twice, a retransmission that the capture missed or a late copy could explain it.
+        self._odd_echoes = self._odd_echoes + 1 if unknown or stale else 0
+        if self._odd_echoes == 3:
+            yield Breach("echo-timestamp", "4.5.1", "three acks in a row do not echo the latest packet")
 
 
 def _cdmsn_fell(p: Ack, before: Ack) -> bool:

@@ -24,6 +24,7 @@ class Direction:
         self.mtus = mtus
         self.flows: dict[int, Flow] = defaultdict(Flow)
         self.messages = Messages(mtus)
+        self.strays: dict[int, int] = defaultdict(int)  # Acks on flows that have had no packet.
         self.after_hrnr = False  # From then on R and T mean nothing (§4.6).
 
 
@@ -92,7 +93,10 @@ class Referee:
         if p.flow in flows:
             yield from flows[p.flow].ack(p)
         elif all(flow.whole for flow in flows.values()) and any(f.has_sent(p.echo) for f in flows.values()):
-            yield Breach("ack-flow", "8.5", "the ack answers a packet of another flow")
+            # Flows may share a timestamp, so once or twice it could be a packet that the capture missed.
+            direction.strays[p.flow] += 1
+            if direction.strays[p.flow] == 3:
+                yield Breach("ack-flow", "8.5", "the acks of this flow answer packets of another")
 
     def _control(self, p: Control) -> Iterator[Breach]:
         if p.type == ECHO:
@@ -101,12 +105,13 @@ class Referee:
                 del self._echoes[next(iter(self._echoes))]
         if p.type != ECHO_RESPONSE:
             return
-        # Either of the timestamp and the ID finds the request, so that the other can be judged.
+        # Either of the timestamp and the ID finds the request, so that the other can be judged. A sender that
+        # does not use IDs leaves them zero.
         asked = [
             q
             for q in self._echoes.values()
             if (q.via.source, q.via.destination) == (p.via.destination, p.via.source)
-            and (q.timestamp == p.timestamp or (q.id, q.source_qp) == (p.id, p.dest_qp))
+            and (q.timestamp == p.timestamp or p.id and (q.id, q.source_qp) == (p.id, p.dest_qp))
         ]
         faults = [_differences(q, p) for q in asked]
         if faults and all(faults):
