@@ -39,6 +39,8 @@ class Meddler:
 
     def __init__(self, wire, violation):
         self._wire, self._violation, self._connections = wire, violation, {}
+        while wire.receive(0):  # What an earlier agent sent as it ended.
+            pass
 
     def __getattr__(self, name):
         return getattr(self._wire, name)

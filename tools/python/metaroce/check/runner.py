@@ -13,7 +13,7 @@ from .outcome import Disturbed, Failure, NotRun, Unsupported
 
 # A failure is tried again only if a stall came with it. A spoiled measurement is no verdict at all.
 ATTEMPTS_AFTER_FAILURE = 5
-ATTEMPTS_WHEN_DISTURBED = 20
+ATTEMPTS_WHEN_DISTURBED = 60
 
 
 class Verdict(Enum):
