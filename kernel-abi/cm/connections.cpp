@@ -70,7 +70,7 @@ void Connections::release(Token token, Time now) {
 }
 
 void Connections::expire(Time now) {
-  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+  for (unsigned left = max_burst; left > 0 && deadline() && *deadline() <= now; --left) {
     on_deadline(connections_.at(deadlines_.begin()->second), now);
   }
 }
@@ -104,7 +104,11 @@ void Connections::on_deadline(Connection& connection, Time now) {
 }
 
 void Connections::repeat(Connection& connection, Time now) {
-  arm(connection, now + retry_interval(++connection.tries));
+  // Within an eighth either way, or those that overflowed a queue together would do so every time.
+  const Duration usual = retry_interval(++connection.tries);
+  const int spread =
+      static_cast<int>(connection.token * (2 * connection.tries + 1) * 0x9e3779b97f4a7c15 >> 59);
+  arm(connection, now + usual * (112 + spread) / 128);
   if (connection.state == State::established) return send(connection, Type::probe);
   surroundings_.send(connection.peer, connection.last);
 }

@@ -17,6 +17,9 @@ constexpr unsigned disconnect_tries = 7;
 // kernel's listen being quicker than the peer's request.
 constexpr unsigned no_listener_tries = 6;
 
+// Deadlines that are served in one go, so that answers are read in between.
+constexpr unsigned max_burst = 32;
+
 // How long a program may take to accept or reject.
 constexpr Duration program_patience{60'000};
 // No kernel says goodbye for a process that was killed, so a connection asks this often.

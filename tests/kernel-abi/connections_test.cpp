@@ -203,6 +203,18 @@ TEST_CASE_METHOD(World, "a silent host is given up") {
   CHECK(client.notices[ours] == Notices{Notice::timed_out});
 }
 
+TEST_CASE_METHOD(World, "many requests are repeated a few at a time") {
+  server.alive = false;
+  for (int i = 0; i < 1000; ++i) client.connections.connect({}, {.destination = destination}, now);
+  run(3s);
+  for (int step = 0; step < 200; ++step) {
+    run(5ms);
+    CHECK(in_flight.size() <= max_burst);
+  }
+  run(10s);
+  CHECK(client.notices.size() == 1000);
+}
+
 TEST_CASE_METHOD(World, "a slow program is waited for, but not for ever") {
   server.admission = GENERATE(Admission::admitted, Admission::busy);
   const Token ours = request();
