@@ -105,3 +105,12 @@ def test_nothing_outlives_the_command(start_lab, fabric, number):
             assert time.monotonic() < deadline
             time.sleep(0.02)
     assert running.stderr == ""
+
+
+def test_hosts_stay_in_the_callers_chroot(metaroce, fabric, scratch):
+    if os.geteuid() != 0:
+        pytest.skip("a user namespace cannot be made in a chroot")
+    script = """mount --rbind / /mnt && mount -t tmpfs tmpfs "/mnt$PWD" && touch "/mnt$PWD/inside" &&
+                chroot /mnt env --chdir="$PWD" "$0" lab --on h1 ls"""
+    argv = ["unshare", "--mount", "sh", "-c", script, metaroce]
+    assert subprocess.check_output(argv, cwd=scratch, text=True) == "h1: inside\n"

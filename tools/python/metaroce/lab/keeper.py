@@ -54,7 +54,7 @@ def make_node(name: str) -> list[int]:
     socket.sethostname(name)
     # sysfs lists the interfaces of whoever mounted it. A container that masks a part of /sys refuses this.
     libc.mount(b"sysfs", b"/sys", b"sysfs", 0, None)
-    return [hold("net"), hold("mnt"), hold("uts")]
+    return [hold("net"), hold("mnt"), hold("uts"), os.open("/", os.O_RDONLY)]
 
 
 def kill_members(networks: set[str]) -> bool:
@@ -71,9 +71,12 @@ def serve(host_table: str, networks: set[str]) -> None:
     if os.geteuid() != 0:
         become_root()
     isolate_mounts(host_table)
-    common_mounts = hold("mnt")
+    common_mounts, root = hold("mnt"), os.open("/", os.O_RDONLY)
     for line in sys.stdin:
         checked(libc.setns(common_mounts, CLONE_NEWNS))
+        # Entering a mount namespace leaves a chroot.
+        os.fchdir(root)
+        os.chroot(".")
         descriptors = make_node(line.strip())
         networks.add(os.readlink("/proc/self/ns/net"))
         print(*descriptors, flush=True)

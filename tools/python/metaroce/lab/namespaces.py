@@ -91,9 +91,10 @@ class Namespaces:
                 f"cannot make network namespaces ({answer.removeprefix('error ')}): "
                 "run as root with CAP_SYS_ADMIN, or allow unprivileged user namespaces"
             )
-        network, mounts, names = (f"/proc/{self._keeper.pid}/fd/{number}" for number in answer.split())
+        paths = [f"/proc/{self._keeper.pid}/fd/{number}" for number in answer.split()]
+        options = [f"--{kind}={path}" for kind, path in zip(("net", "mount", "uts", "root"), paths)]
         enter = self._become(self._keeper.pid) if os.geteuid() != 0 else ["nsenter"]
-        return Node(name, network, [*enter, f"--net={network}", f"--mount={mounts}", f"--uts={names}"])
+        return Node(name, paths[0], [*enter, *options])
 
     def drop_privileges(self, node: Node) -> list[str]:
         """What follows `node.enter` to run a command as the lab's user."""
