@@ -28,7 +28,7 @@ struct Counters {
   uint64_t tx_packets = 0;
   uint64_t tx_bytes = 0;
   uint64_t tx_calls = 0;
-  uint64_t tx_dropped = 0;  // The kernel refused them: no route, no buffer, too large.
+  uint64_t tx_dropped = 0;    // The kernel refused them: no route, no buffer, too large.
   uint64_t tx_too_large = 0;  // Of those, the ones that did not fit the interface's MTU.
   uint64_t rx_packets = 0;
   uint64_t rx_bytes = 0;
