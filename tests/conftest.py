@@ -21,16 +21,21 @@ PRODUCTS = ["bin", "lib", "libexec", "share", "tests/bin", "tests/lib"]
 
 def pytest_addoption(parser):
     parser.addoption("--conda", action="store_true", help="also run the tests that fetch from conda-forge")
+    parser.addoption("--slow", action="store_true", help="also run the tests that take long")
 
 
 def pytest_configure():
     # The tester's own settings must not reach the programs under test.
     for name in [name for name in os.environ if name.startswith("METAROCE_") and name != "METAROCE_BUILD"]:
         del os.environ[name]
+    for name in [name for name in os.environ if name.startswith(("UCX_", "OMPI_", "NCCL_"))]:
+        del os.environ[name]
     os.umask(0o022)
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("takes long: run scripts/test --all")
     if item.get_closest_marker("conda"):
         if not item.config.getoption("--conda"):
             pytest.skip("needs conda-forge: run scripts/test --all")

@@ -6,3 +6,5 @@ target_link_libraries(udp-ceiling PRIVATE PkgConfig::ISAL)
 
 add_executable(verbs-probe verbs_probe.cpp)
 target_link_libraries(verbs-probe PRIVATE PkgConfig::IBVERBS)
+
+add_subdirectory(collectives)

@@ -22,6 +22,7 @@ add_executable(metaroce
   figures.cpp
   findings.cpp
   json.cpp
+  libraries.cpp
   main.cpp
   ping.cpp
   process.cpp
@@ -35,7 +36,8 @@ add_executable(metaroce
 target_link_libraries(metaroce PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
   metaroce_engine metaroce_interfaces metaroce_monitor metaroce_settings)
 target_compile_definitions(metaroce PRIVATE METAROCE_VERSION="${PROJECT_VERSION}"
-  METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}")
+  METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}"
+  METAROCE_IBVERBS="${IBVERBS_LIBDIR}/libibverbs.so.1")
 # Optimising the command takes long, and gains something only where it reads thousands of QPs' figures.
 target_compile_options(metaroce PRIVATE -O0)
 set_source_files_properties(json.cpp PROPERTIES COMPILE_OPTIONS -O1)

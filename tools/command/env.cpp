@@ -1,5 +1,4 @@
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <string_view>
 
@@ -22,16 +21,9 @@ int env(Arguments& arguments) {
   declare_devices(arguments, interfaces);
   arguments.parse();
 
-  Environment environment = device_environment(interfaces);
-  // The user's own settings go along, for a launcher that starts from an empty environment.
-  for (char** each = environ; *each; ++each) {
-    const std::string_view entry = *each;
-    const size_t end = entry.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
-    if (!entry.starts_with("METAROCE_") || end == std::string_view::npos || entry[end] != '=') continue;
-    environment.emplace(entry.substr(0, end), entry.substr(end + 1));
+  for (const auto& [name, value] : device_environment(interfaces)) {
+    fmt::print("export {}={}\n", name, for_shell(value));
   }
-  environment.erase("METAROCE_COMMAND");
-  for (const auto& [name, value] : environment) fmt::print("export {}={}\n", name, for_shell(value));
   return 0;
 }
 

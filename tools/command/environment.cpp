@@ -1,11 +1,13 @@
 #include "tools/command/environment.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 
+#include "tools/command/libraries.hpp"
 #include "transport/link/interfaces.hpp"
 #include "transport/settings/settings.hpp"
 
@@ -39,6 +41,17 @@ void add_preload(Environment& environment) {
       with_entry("LD_PRELOAD", METAROCE_SANITIZER_PRELOAD + (search ? preload.filename() : preload).string());
 }
 
+// The user's own settings go along, for a launcher that starts from an empty environment.
+void add_own_settings(Environment& environment) {
+  for (char** each = environ; *each; ++each) {
+    const std::string_view entry = *each;
+    const size_t end = entry.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    if (!entry.starts_with("METAROCE_") || end == std::string_view::npos || entry[end] != '=') continue;
+    environment.emplace(entry.substr(0, end), entry.substr(end + 1));
+  }
+  environment.erase("METAROCE_COMMAND");
+}
+
 }  // namespace
 
 void declare_devices(Arguments& arguments, std::vector<std::string>& interfaces) {
@@ -57,6 +70,8 @@ Environment device_environment(const std::vector<std::string>& interfaces) {
 
   add_preload(environment);
   environment["RDMAV_DRIVERS"] = with_entry("RDMAV_DRIVERS", prefix() / "lib/libmetaroce");
+  add_own_settings(environment);
+  add_library_settings(environment);
   return environment;
 }
 

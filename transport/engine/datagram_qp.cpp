@@ -143,6 +143,8 @@ void DatagramQp::receive(const wire::Packet& packet, const wire::Route& route, T
   ibv_wc wc = translate(completion);
   wc.src_qp = packet.base.source_qp;
   wc.wc_flags |= IBV_WC_GRH;
+  // Ethernet has no service level. ConnectX NICs put the kind of IP header here, and UCX depends on it.
+  wc.sl = route.path.local.is_v4() ? 2 : 1;
   deliver(wc, completion);
   if (completion.status != Status::success) fail(core::Failure::work);
 }

@@ -33,7 +33,7 @@ inline metaroce_shim_limits limits() {
                  .max_qp_rd_atom = reads,
                  .max_res_rd_atom = qps * reads,
                  .max_qp_init_rd_atom = reads,
-                 .atomic_cap = IBV_ATOMIC_GLOB,
+                 .atomic_cap = IBV_ATOMIC_HCA,  // UCX takes no other value, not even a stronger one.
                  .max_mw = 1 << 16,
                  .max_ah = 1 << 18,
                  .max_srq = 1 << 16,

@@ -14,8 +14,10 @@ def command() -> Path:
     return Path(path)
 
 
-def helper(name: str) -> Path:
+def helper(name: str, needs: str = "") -> Path:
+    """`needs` is a package without which the program is not built."""
     path = command().parent.parent / "libexec" / "metaroce" / name
     if not path.is_file():
-        raise Error(f"{path} is missing: build or install metaroce again")
+        cure = f"install {needs} and build metaroce again" if needs else "build or install metaroce again"
+        raise Error(f"{path} is missing: {cure}")
     return path

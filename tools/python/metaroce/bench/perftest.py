@@ -16,9 +16,12 @@ SET_UP_LIMIT = 300  # Seconds. perftest fills the buffer of each QP a byte at a 
 Settings = dict[str, str]
 
 
+def planes_of(fabric: Fabric) -> Settings:
+    return {"METAROCE_PLANES": fabric.prefixes()} if fabric.planes > 1 else {}
+
+
 def start(fabric: Fabric, host: Host, argv: Command, settings: Settings | None = None) -> Process:
-    planes = {"METAROCE_PLANES": fabric.prefixes()} if fabric.planes > 1 else {}
-    return host.start([installation.command(), "run", "--", *argv], planes | (settings or {}))
+    return host.start([installation.command(), "run", "--", *argv], planes_of(fabric) | (settings or {}))
 
 
 def result_line(program: Process, columns: int) -> list[float]:

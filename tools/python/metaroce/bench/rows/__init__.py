@@ -1,5 +1,6 @@
 """Every row, in the order in which they run."""
 
-from metaroce.bench.rows import congestion, loss, paths, scale, speed
+from metaroce.bench.rows import collectives, congestion, loss, paths, scale, speed
 
-ROWS = {row.name: row for module in (speed, loss, paths, scale, congestion) for row in module.ROWS}
+MODULES = (speed, loss, paths, scale, congestion, collectives)
+ROWS = {row.name: row for module in MODULES for row in module.ROWS}

@@ -1,0 +1,23 @@
+"""Stock Gloo over ibverbs. The program checks every word of every result."""
+
+import pytest
+
+from metaroce import installation
+from metaroce.bench.collectives import results_of
+
+OPERATIONS = ["allreduce", "allgather", "broadcast"]
+
+
+@pytest.mark.parametrize("hosts, ranks, loss", [(4, 4, 0), (2, 6, 0), (3, 3, 0.05)])
+def test_collectives(make_fabric, metaroce, make_folder, reports, hosts, ranks, loss):
+    program = installation.helper("gloo-collectives", "libgloo-dev")
+    fabric = make_fabric(hosts=hosts, loss=loss)
+    jobs = [f"{operation}:{size}" for operation in OPERATIONS for size in (4, 20_000, 2 << 20)]
+    argv = [metaroce, "run", "--", program, "metaroce_eth0", make_folder("meeting")]
+    env = reports.env | {"METAROCE_QP_TIMEOUT": "4s"}  # Gloo allows a peer only 0.5 s off its core.
+    processes = [fabric.hosts[n * hosts // ranks].start([*argv, n, ranks, *jobs], env) for n in range(ranks)]
+    for process in processes:
+        assert process.wait().stderr == ""
+    results = results_of(processes[0])
+    assert len(results) == len(jobs)
+    assert reports.total("bytes_received") >= sum(each["bytes"] for each in results) * (ranks - 1)
