@@ -38,8 +38,9 @@ class Outbox {
   // False once the piece's message has finished or failed. The rest are for pieces that it holds.
   virtual bool holds(Piece piece) const = 0;
   virtual void describe(Piece piece, Draft& draft) const = 0;
-  // False: the memory is gone, and the message has failed.
+  // False: the memory is gone. `give_up` then fails the message.
   virtual bool fill(Piece piece, std::span<std::byte> payload) = 0;
+  virtual void give_up(Piece piece) = 0;
   virtual void acknowledged(Piece piece) = 0;
   // The peer has not taken the piece, and never will under that FSN.
   virtual void give_back(Piece piece) { returned_.push(piece); }

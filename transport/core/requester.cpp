@@ -157,9 +157,7 @@ bool Requester::fill(Piece piece, std::span<std::byte> payload) {
     std::memcpy(payload.data(), &work.inline_data[offset], payload.size());
     return true;
   }
-  if (host_.gather(work.list, offset, payload)) return true;
-  fail(piece.message, Status::local_protection);
-  return false;
+  return host_.gather(work.list, offset, payload);
 }
 
 void Requester::acknowledged(Piece piece) {

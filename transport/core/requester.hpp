@@ -27,6 +27,7 @@ class Requester final : public Outbox {
   bool holds(Piece piece) const override { return piece.message >= head_ && piece.message < first_failed_; }
   void describe(Piece piece, Draft& draft) const override;
   bool fill(Piece piece, std::span<std::byte> payload) override;
+  void give_up(Piece piece) override { fail(piece.message, Status::local_protection); }
   void acknowledged(Piece piece) override;
   void give_back(Piece piece) override;
   uint64_t backlog() const override { return backlog_ + returned_.size(); }

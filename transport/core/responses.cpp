@@ -39,12 +39,8 @@ bool Responses::fill(Piece piece, std::span<std::byte> payload) {
   if (payload.empty()) return true;
   const wire::Reth& source = at(piece.message).source;
   const std::byte* const start = memory_.find(source.key, source.address, source.length, Access::remote_read);
-  if (start != nullptr &&
-      memory_.copy(payload.data(), start + context_.offset_of(piece.posn), payload.size())) {
-    return true;
-  }
-  broken_ = true;
-  return false;
+  return start != nullptr &&
+         memory_.copy(payload.data(), start + context_.offset_of(piece.posn), payload.size());
 }
 
 void Responses::acknowledged(Piece piece) {
