@@ -8,7 +8,7 @@ from typing import Any
 
 from metaroce import installation
 from metaroce.bench import perftest
-from metaroce.bench.row import GOODPUT, RESENT, Sample
+from metaroce.bench.row import GOODPUT, Sample
 from metaroce.lab import Fabric, Process
 from metaroce.lab.fabric import GATEWAY
 from metaroce.lab.host import Command, address
@@ -57,4 +57,4 @@ def measure(library: Library, operation: str, tcp: str | None, fabric: Fabric, s
             process.wait(seconds + 300)
         result = results_of(processes[0])[-1]
         sample = {GOODPUT: 8e-9 * result["bytes"] * result["rounds"] / result["seconds"]}
-        return sample if tcp else sample | {RESENT: perftest.resent_percent(Path(reports))}
+        return sample | perftest.resends(Path(reports))
