@@ -50,7 +50,8 @@ def drive(nccl, metaroce, build, make_folder, reports):
 
     def run(fabric, arguments, env={}):
         argv = [metaroce, "run", "--", build / "tests/bin/nccl-driver", *nccl, make_folder("meeting")]
-        env = {"NCCL_DEBUG": "WARN", **reports.env, **env}
+        # A program from NCCL's own environment would take its C++ library from there.
+        env = {"LD_LIBRARY_PATH": nccl[0].parent, "NCCL_DEBUG": "WARN", **reports.env, **env}
         ranks = [host.start([*argv, host.index, len(fabric.hosts), *arguments], env) for host in fabric.hosts]
         try:
             return [result for rank in ranks for result in results_of(rank.wait(300))]

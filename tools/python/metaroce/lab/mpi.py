@@ -54,4 +54,5 @@ def start_mpirun(
 
     hosts = ",".join(f"{host.name}:{ranks_per_host}" for host in fabric.hosts)
     options = [word for key, value in OPTIONS.items() for word in ("--mca", key, value)]
-    return fabric.hosts[0].start([*launcher, "mpirun", "--host", hosts, *options, *argv], {**common, **(env or {})})
+    mpirun: Command = [*launcher, "mpirun", "--host", hosts, *options, *argv]
+    return fabric.hosts[0].start(mpirun, {**common, **(env or {})})

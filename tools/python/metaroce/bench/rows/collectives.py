@@ -15,7 +15,7 @@ def row(name: str, title: str, library: Library, operation: str) -> Row:
     trials = [
         Trial(case, who, partial(measure, library, operation, tcp), fabric)
         for case, fabric in {CLEAN: star, LOSSY: partial(star, loss=0.05)}.items()
-        for who, tcp in {OURS: None, **TCP}.items()
+        for who, tcp in [(OURS, None), *TCP.items()]
     ]
     trials.append(Trial(PLANES, OURS, partial(measure, library, operation, None), partial(star, planes=4)))
     # Each must hold against both, and so against the faster. TCP has one plane.
