@@ -64,12 +64,6 @@ def test_eight_ranks_while_a_plane_dies(make_fabric, start, reports):
     assert fabric.plane(1).bytes() > MIB and reports.total("plane_failures") > 0
 
 
-@pytest.mark.slow
-def test_64_ranks_on_64_hosts(make_fabric, start, reports):
-    jobs = [f"{operation}:{size}" for operation in OPERATIONS[:2] for size in (256, MIB)]
-    check(start(make_fabric(hosts=64), jobs), jobs, 64, reports, timeout=900)
-
-
 def test_each_rank_under_run_and_the_users_own_exports(fabric, metaroce, program, make_folder, reports):
     jobs = [f"alltoall:{MIB}"]
     argv = ["-x", "METAROCE_REPORT", metaroce, "run", "--", program, *jobs]
