@@ -56,9 +56,8 @@ Finding judge_mtu(std::span<const Echoes> sizes) {
   if (stuck == sizes.end())
     return {ok, subject, fmt::format("a path MTU of {} gets through", sizes.back().mtu)};
   return {fault, subject,
-          fmt::format("wrong MTU: programs will use a path MTU of {}, but {} does not get through",
-                      sizes.back().mtu,
-                      stuck == sizes.begin() ? "that" : fmt::format("more than {}", stuck[-1].mtu)),
+          fmt::format("wrong MTU: programs will use a path MTU of {}, but {} gets through", sizes.back().mtu,
+                      stuck == sizes.begin() ? "none" : fmt::format("no more than {}", stuck[-1].mtu)),
           fmt::format("raise the MTU of {} to {}, or lower every host's",
                       stuck->refused == stuck->sent ? "this host's interface"
                                                     : "the far host and of every switch on the way",

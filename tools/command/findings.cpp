@@ -59,6 +59,10 @@ class Examination {
     } else if (stands_out(traffic.lost, traffic.sent, 0.5)) {
       add(warning, fmt::format("{} loses {:.1f}% of its packets", name, share(traffic.lost, traffic.sent)),
           test);
+    } else if (stands_out(traffic.timed_out, traffic.sent, 5)) {
+      add(warning,
+          fmt::format("{}: {:.0f}% of its packets time out", name, share(traffic.timed_out, traffic.sent)),
+          test + "; if it finds neither, a host is short of cores, and a longer `rto_min` helps");
     }
     if (stands_out(traffic.marked, traffic.sent, 5)) {
       add(warning,

@@ -48,10 +48,10 @@ Table::Row with_traffic(Table::Row row, const Process& process, const core::Coun
   return row;
 }
 
-// The cells of SENT, LOST and CE.
+// The cells of SENT, LOST, TIMEOUT and CE.
 Table::Row with_traffic(Table::Row row, const Process& process, const core::Traffic& traffic) {
   row.insert(row.end(), {Rates{process.time}.events(traffic.sent), percent(traffic.lost, traffic.sent),
-                         percent(traffic.marked, traffic.sent)});
+                         percent(traffic.timed_out, traffic.sent), percent(traffic.marked, traffic.sent)});
   return row;
 }
 
@@ -59,10 +59,11 @@ Table::Row with_traffic(Table::Row row, const Process& process, const core::Traf
 
 std::string to_tables(const Figures& figures, bool with_flows, size_t most_rows) {
   Table processes({"PID", "PROGRAM", "QPS", "SEND Gb/s", "RECV Gb/s", "RESENT%", "CE%", "RNR/s", "DROPS"});
-  Table planes({"PID", "LOCAL", "REMOTE", "STATE", "SENT/s", "LOST%", "CE%"});
+  Table planes({"PID", "LOCAL", "REMOTE", "STATE", "SENT/s", "LOST%", "TIMEOUT%", "CE%"});
   Table qps({"PID", "QP", "STATE", "PEER", "MTU", "RTT us", "QWND", "SEND Gb/s", "RECV Gb/s", "RESENT%",
              "CE%", "RNR/s"});
-  Table flows({"PID", "QP", "FLOW", "PLANE", "RTT us", "FWND", "FLIGHT", "SENT/s", "LOST%", "CE%"});
+  Table flows(
+      {"PID", "QP", "FLOW", "PLANE", "RTT us", "FWND", "FLIGHT", "SENT/s", "LOST%", "TIMEOUT%", "CE%"});
 
   std::vector<std::pair<const Process*, const monitor::QpReport*>> busiest;
   for (const Process& process : figures.processes) {

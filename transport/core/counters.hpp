@@ -77,7 +77,8 @@ namespace metaroce::core {
 // The data packets of one flow or one plane.
 struct Traffic {
   uint64_t sent = 0;
-  uint64_t lost = 0;
+  uint64_t lost = 0;       // As holes in acks showed.
+  uint64_t timed_out = 0;  // Lost, or only late.
   uint64_t marked = 0;
 };
 

@@ -103,7 +103,9 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
   flow.signals.events.marked += ack.ce_count;
   if (window_.is_starting() && (has_backlog || ack.ce_count != 0)) window_.exit_fast_start();
   window_.acknowledged(index, {delivered, ack.ce_count, flow.is_limited, rtt, rtt_.smoothed});
-  count_losses(index, flow.tracker.detect_losses(ack, context_.profile, window_.of(index)));
+  const Losses losses = flow.tracker.detect_losses(ack, context_.profile, window_.of(index));
+  tally(flow, &Traffic::lost, losses.packets);
+  count_losses(index, losses);
 
   if (rtt != Duration::zero()) {
     flow.rtt.sample(rtt, context_.profile.alpha_flow);
@@ -123,7 +125,6 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
 
 void Sender::count_losses(size_t index, Losses losses) {
   if (losses.packets == 0) return;
-  tally(flows_[index], &Traffic::lost, losses.packets);
   flows_[index].signals.events.lost += losses.packets;
   flows_[index].signals.events.lost_in_runs += losses.in_runs;
   window_.lost(index, losses.packets);

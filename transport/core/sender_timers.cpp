@@ -129,6 +129,7 @@ void Sender::time_out(size_t index) {
 
   ++context_.counters.timeouts;
   flow.signals.events.timed_out += marked;
+  tally(flow, &Traffic::timed_out, marked);
   count_losses(index, {.packets = marked});
   const uint32_t tries = profile.entropy_retries + 1;
   if (++flow.timeouts % tries != 0) return;

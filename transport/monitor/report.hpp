@@ -41,7 +41,8 @@ inline constexpr auto link_counters = std::to_array<CounterName<link::Counters>>
 
 inline constexpr auto traffic_counters = std::to_array<CounterName<core::Traffic>>({
     {"sent", "Data packets sent, resends included", &core::Traffic::sent},
-    {"lost", "Data packets taken for lost", &core::Traffic::lost},
+    {"lost", "Data packets that acks showed to be missing", &core::Traffic::lost},
+    {"timed_out", "Data packets that no ack came for in time", &core::Traffic::timed_out},
     {"marked", "Congestion marks that acks reported", &core::Traffic::marked},
 });
 
