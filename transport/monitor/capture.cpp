@@ -6,7 +6,6 @@
 #include <netinet/udp.h>
 
 #include <array>
-#include <bit>
 #include <chrono>
 #include <cstring>
 
@@ -42,14 +41,20 @@ void put_block(std::string& out, Block type, const auto& fill) {
   std::memcpy(&out[start + sizeof type], &length, sizeof length);
 }
 
-uint16_t checksum(const iphdr& header) {
-  uint32_t sum = 0;
-  for (const uint16_t word : std::bit_cast<std::array<uint16_t, sizeof header / 2>>(header)) sum += word;
-  sum = (sum & 0xffff) + (sum >> 16);
-  return ~(sum + (sum >> 16));
+// The Internet checksum of `bytes` and of what is already in `sum`. It works in either byte order.
+uint16_t checksum(std::string_view bytes, uint64_t sum = 0) {
+  uint32_t word = 0;
+  for (; bytes.size() >= sizeof word; bytes.remove_prefix(sizeof word)) {
+    std::memcpy(&word, bytes.data(), sizeof word);
+    sum += word;
+  }
+  word = 0;
+  std::memcpy(&word, bytes.data(), bytes.size());
+  // The remainder is the sum with its carries brought round, and this way the result is never 0.
+  return 0xffff - (sum + word) % 0xffff;
 }
 
-// `route.path.local` is the source. The UDP checksum is left at zero, which MetaRoCE allows.
+// `route.path.local` is the source.
 void put_frame(std::string& out, const wire::Route& route, uint16_t port, Bytes payload) {
   const auto& [source, destination, unused] = route.path;
   const uint8_t traffic_class = route.dscp << 2 | static_cast<uint8_t>(route.ecn);
@@ -66,14 +71,19 @@ void put_frame(std::string& out, const wire::Route& route, uint16_t port, Bytes 
     ip.protocol = IPPROTO_UDP;
     std::memcpy(&ip.saddr, &source.bytes[12], sizeof ip.saddr);
     std::memcpy(&ip.daddr, &destination.bytes[12], sizeof ip.daddr);
-    ip.check = checksum(ip);
+    ip.check = checksum({reinterpret_cast<const char*>(&ip), sizeof ip});
     put(out, ip);
   } else {
     put(out, htonl(6U << 28 | traffic_class << 20), htons(length), uint8_t{IPPROTO_UDP}, uint8_t{IPDEFTTL},
         source, destination);
   }
+  // Both IP headers end in the two addresses, which the UDP checksum covers.
+  const size_t udp = out.size();
+  const size_t addresses = udp - 2 * (destination.is_v4() ? sizeof(in_addr) : sizeof(in6_addr));
   put(out, htons(route.entropy), htons(port), htons(length), uint16_t{});
   out.append(reinterpret_cast<const char*>(payload.data()), payload.size());
+  const uint16_t sum = checksum(std::string_view(out).substr(addresses), htons(IPPROTO_UDP) + htons(length));
+  std::memcpy(&out[udp + offsetof(udphdr, check)], &sum, sizeof sum);
 }
 
 class CapturingLink final : public link::LinkWrapper {
