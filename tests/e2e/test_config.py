@@ -14,7 +14,8 @@ def config(metaroce, tmp_path):
     def run(text, *options, **variables):
         (tmp_path / "my settings.toml").write_text(text)
         env = {**os.environ, "METAROCE_CONFIG": "my settings.toml", **variables}
-        return subprocess.run([metaroce, "config", *options], env=env, cwd=tmp_path, capture_output=True, text=True)
+        command = [metaroce, "config", *options]
+        return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
 
     return run
 
@@ -26,17 +27,18 @@ def values(output):
 
 
 def test_each_value_comes_with_its_origin(config):
-    listing = json.loads(config(EXAMPLE, "--json", METAROCE_PLANES="10.0.0.0/16,10.1.0.0/16").stdout)
+    listing = json.loads(config(EXAMPLE, "--json", METAROCE_PLANES="10.0.0.0/8,::/8").stdout)
     assert listing["file"] == "my settings.toml"
     assert listing["settings"]["beta"] == {"value": 0.25, "origin": "my settings.toml:1"}
     assert listing["settings"]["udp_port"] == {"value": 2766, "origin": "default"}
-    assert listing["settings"]["planes"] == {"value": ["10.0.0.0/16", "10.1.0.0/16"], "origin": "METAROCE_PLANES"}
+    assert listing["settings"]["planes"] == {"value": ["10.0.0.0/8", "::/8"], "origin": "METAROCE_PLANES"}
     assert listing["profiles"]["far away"]["rto_min"] == {"value": "5ms", "origin": "my settings.toml:5"}
 
 
 def test_the_listing_is_itself_a_settings_file(config):
     listing = config(EXAMPLE, METAROCE_LOG='a "b"\\c').stdout
-    assert values(config(listing, "--json").stdout) == values(config(EXAMPLE, "--json", METAROCE_LOG='a "b"\\c').stdout)
+    expected = values(config(EXAMPLE, "--json", METAROCE_LOG='a "b"\\c').stdout)
+    assert values(config(listing, "--json").stdout) == expected
 
 
 def test_a_fault_is_one_line_and_hides_no_default(config):

@@ -134,8 +134,8 @@ void PortGroup::State::try_refresh(int patience_ms) noexcept {
   try {
     const Turn turn(*this, patience_ms);
     if (!sockets.empty()) refresh();
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the old filter serves until the next change.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The old filter serves until the next change.
   }
 }
 

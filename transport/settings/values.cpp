@@ -102,7 +102,7 @@ std::string Time::allowed() const { return "a time from " + text_of(least) + " t
 
 std::optional<std::string> Word::read(const Written& written) const {
   if (written.form != Written::Form::text) return std::nullopt;
-  const std::string word(trimmed(written.text));
+  std::string word(trimmed(written.text));
   if (std::ranges::count(words, word) != 0) return word;
   return or_path && word.find('/') != std::string::npos ? FileName().read(written) : std::nullopt;
 }
@@ -124,7 +124,7 @@ std::optional<std::string> FileName::read(const Written& written) const {
 }
 
 std::optional<std::vector<std::string>> InterfaceNames::read(const Written& written) const {
-  const auto names = items_of(written.text);
+  auto names = items_of(written.text);
   const auto impossible = [](const std::string& name) {
     return name.size() >= IF_NAMESIZE || name.find('/') != std::string::npos;
   };
