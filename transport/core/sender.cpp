@@ -106,7 +106,8 @@ uint32_t Sender::transmit(Output& output, uint32_t budget) {
       continue;
     }
     const auto flow = open_flow();
-    if (!flow) break;
+    // The end of a budget is no reason to send part of a batch.
+    if (!flow || (sent != 0 && budget - sent < batch_)) break;
     if (*flow != flow_) turn_ = 0;
     uint32_t count = std::min({room(*flow), budget - sent, batches_in_turn * batch_});
     if (count > batch_) count -= count % batch_;

@@ -23,6 +23,9 @@ class Attendance {
   bool is_spinning(Time now) const { return now - last_call_ < std::chrono::microseconds(25); }
   bool has_left(Time now) const { return now - last_call_ > std::chrono::microseconds(200); }
 
+  // If not, it may be spinning on memory for what has just arrived, and want the thread's core.
+  bool is_away(Time now) const { return now - last_call_ > 4 * look_in_every; }
+
   // Others want the core, so the program will be off it for long spells. Only the thread is woken promptly.
   void note_crowding(Time now) { crowded_until_ = now + std::chrono::milliseconds(10); }
   bool is_crowded(Time now) const { return now < crowded_until_; }

@@ -114,7 +114,7 @@ void Worker::work_while_busy() {
   Time linger_until;
   for (size_t rounds = 1; !attendance_.is_attended() && !is_stopping_; ++rounds) {
     const bool is_bulk = step(true).packets >= bulk_packets;
-    if (is_bulk) linger_until = now() + linger;
+    if (is_bulk && attendance_.is_away(now())) linger_until = now() + linger;
     // Sleeping finds out whether more has come, and serves the other descriptors.
     if (rounds % 1024 == 0) return;
     if (!board_.has_turns() && !is_bulk && now() >= linger_until) return;
