@@ -75,8 +75,8 @@ Path::Path(int folder, const char* path) {
   while (*(path += std::strspn(path, "/"))) {
     const size_t size = std::strcspn(path, "/");
     if (size == 2 && path[0] == '.' && path[1] == '.') {
-      while (length > 0 && text_[--length] != '/') {
-      }
+      const void* const slash = memrchr(text_, '/', length);
+      length = slash ? static_cast<const char*>(slash) - text_ : 0;
     } else if (length + size + 2 > sizeof text_) {
       length = 0;
       break;

@@ -144,11 +144,11 @@ TEST_CASE("folders can be listed in every way") {
   SECTION("readdir") {
     DIR* const folder = opendir(attributes.c_str());
     REQUIRE(folder);
-    readdir(folder);
+    CHECK(readdir(folder));
     rewinddir(folder);
     for (int i = 0; i < 2; ++i) CHECK(readdir(folder)->d_name[0] == '.');
     const long place = telldir(folder);
-    readdir(folder);
+    CHECK(readdir(folder));
     seekdir(folder, place);
     while (const dirent* entry = readdir(folder)) names.insert(names.begin(), entry->d_name);
     CHECK(closedir(folder) == 0);

@@ -60,9 +60,9 @@ struct Channel {
     REQUIRE(readable(60'000));
     REQUIRE(rdma_get_cm_event(channel.get(), &event) == 0);
     const rdma_conn_param& given = event->param.conn;
-    const Event copy{*event, given.private_data ? std::string(static_cast<const char*>(given.private_data),
-                                                              given.private_data_len)
-                                                : ""};
+    Event copy{*event, given.private_data
+                           ? std::string(static_cast<const char*>(given.private_data), given.private_data_len)
+                           : ""};
     rdma_ack_cm_event(event);
     if (copy.event == RDMA_CM_EVENT_TIMEWAIT_EXIT && type != copy.event) return expect(type);
     INFO(rdma_event_str(copy.event) << ", status " << copy.status);
