@@ -10,7 +10,7 @@ using wire::AckStatus;
 using wire::Opcode;
 
 // In case a peer never asks.
-constexpr uint8_t max_unacknowledged = 64;
+constexpr uint8_t max_unacknowledged = 128;
 constexpr uint8_t parting_acks = 5;
 
 bool is_response(Opcode opcode) {
