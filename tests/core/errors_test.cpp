@@ -171,6 +171,30 @@ TEST_CASE("a request whose memory is gone fails when it is next read") {
   CHECK(bench.last().status == Status::local_protection);
 }
 
+TEST_CASE("a response whose memory has gone since is resent empty, and the QP lives") {
+  Bench bench;
+  Region& source = bench.buffer(4);
+  bench.give({.opcode = Opcode::read, .reth = whole(source)});
+  source.is_mapped = false;
+  const Packets resent = bench.wait(40ms);
+  REQUIRE_FALSE(resent.empty());
+  CHECK(resent[0].base.opcode == Opcode::read_response);
+  CHECK(resent[0].payload.empty());
+  bench.ack({.cumulative = 0});
+  CHECK(bench.wait(9s).empty());
+  CHECK_FALSE(bench.has_failed());
+}
+
+TEST_CASE("an empty copy of a response is acknowledged, and fails only a read that lacks the data") {
+  const bool has_data = GENERATE(true, false);
+  Bench bench;
+  bench.post({.operation = Operation::read}, 4);
+  if (has_data) bench.give({.opcode = Opcode::read_response, .size = 4});
+  const Packets answers = bench.give({.opcode = Opcode::read_response, .resent = true});
+  CHECK(bench.last().status == (has_data ? Status::success : Status::bad_response));
+  if (has_data) CHECK(answers.at(0).ack.status == AckStatus::in_order);
+}
+
 TEST_CASE("a response that is never acknowledged fails the QP without a completion") {
   Bench bench;
   bench.give({.opcode = Opcode::read, .reth = whole(bench.buffer(4))});

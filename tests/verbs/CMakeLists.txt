@@ -1,6 +1,6 @@
 # Programs against stock libibverbs. Each subject is a file, a Catch2 tag and a test.
 set(subjects
-  cq datagram device events give_up limits memory planes process promises protection qp_state rdma
+  cq datagram device events give_up limits memory planes process promises protection qp_state rccl rdma
   send send_batch srq tags threads unordered window)
 list(TRANSFORM subjects APPEND _test.cpp OUTPUT_VARIABLE sources)
 
@@ -26,7 +26,7 @@ foreach(subject events srq threads window)
 endforeach()
 
 set(lossy METAROCE_INJECT_LOSS=0.1 METAROCE_INJECT_REORDER=0.2)
-foreach(subject promises rdma send srq tags unordered)
+foreach(subject promises rccl rdma send srq tags unordered)
   verbs_test(${subject}.lossy ${subject} ${lossy})
 endforeach()
 verbs_test(rdma.garbled rdma METAROCE_INJECT_DUPLICATE=0.2 METAROCE_INJECT_CORRUPT=0.05)

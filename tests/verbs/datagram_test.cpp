@@ -25,6 +25,7 @@ TEST_CASE("A datagram arrives behind a GRH that is enough to answer it", "[datag
     CHECK(received.opcode == IBV_WC_RECV);
     CHECK(received.byte_len == grh_size + length);
     CHECK(received.wc_flags == IBV_WC_GRH);
+    CHECK(received.sl == (gid_of(to).global.subnet_prefix == 0 ? 2 : 1));
     CHECK(received.src_qp == rig.requester.qp->qp_num);
     CHECK(rig.remote.matches(rig.local, length, grh_size));
 

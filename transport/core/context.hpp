@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <optional>
 
@@ -29,7 +30,7 @@ struct Context {
   bool is_rc = false;
 
   uint32_t peer = 0;
-  uint32_t mtu = 1024;
+  uint32_t mtu = 1024;  // A power of two.
   Profile profile;
   Attributes attributes;
   Counters counters;
@@ -43,7 +44,9 @@ struct Context {
     return {opcode, static_cast<uint16_t>(flow), peer, number};
   }
 
-  uint32_t packets_in(uint64_t length) const { return length <= mtu ? 1 : (length + mtu - 1) / mtu; }
+  uint32_t packets_in(uint64_t length) const {
+    return length <= mtu ? 1 : (length + mtu - 1) >> std::countr_zero(mtu);
+  }
   uint64_t offset_of(uint16_t posn) const { return uint64_t{posn} * mtu; }
   uint32_t payload_size(uint64_t length, uint16_t posn) const {
     return std::min<uint64_t>(mtu, length - offset_of(posn));

@@ -124,7 +124,7 @@ AckStatus Receiver::deliver(Opcode opcode, const wire::Data& data) {
     status = tag->responder.receive(opcode, data);
     if (status == AckStatus::brnr) tag->has_refused = true;
   }
-  tag->settle();
+  if (is_response(opcode) || tag->responder.has_fault()) tag->settle();
 
   if (status == AckStatus::in_order) {
     ++counters.data_received;

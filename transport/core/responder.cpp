@@ -57,7 +57,7 @@ AckStatus Responder::receive(Opcode opcode, const wire::Data& data) {
     if (const AckStatus refusal = open(index, opcode, data); refusal != AckStatus::in_order) return refusal;
   }
   take(index, opcode, data);
-  advance();
+  if (index == static_cast<int>(delivered_)) advance();
   return fault_ && fault_->msn == msn ? fault_->nak : AckStatus::in_order;
 }
 

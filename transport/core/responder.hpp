@@ -29,6 +29,7 @@ class Responder {
   wire::AckStatus receive(wire::Opcode opcode, const wire::Data& data);
   // What a request gets once the tag is in error.
   wire::AckStatus answer_in_error(wire::Msn msn) const;
+  bool has_fault() const { return fault_.has_value(); }
   wire::Msn cdmsn() const { return first_ + delivered_ - 1; }
 
   // Delivers and completes what can be. Returns why the tag must now fail, if it must.

@@ -206,7 +206,6 @@ bool Sender::emit(Output& output, size_t index, const Sent& sent, Draft& draft) 
   meth.timestamp = timestamp(context_.now);
 
   const size_t size = wire::packet_size(draft.opcode, draft.payload_size);
-  latest_route_ = route(flow.plane, flow.entropy);
   const auto packet = output.reserve(latest_route_, size);
   const auto payload =
       wire::write_headers(packet, context_.base(draft.opcode, index), draft.data, draft.payload_size);
@@ -245,6 +244,7 @@ void Sender::steer(size_t index) {
   if (!planes_.is_usable(plane)) plane = planes_.fail_over(plane);
   if (plane != flow.plane) ++context_.counters.plane_changes;
   flow.plane = plane;
+  latest_route_ = route(plane, flow.entropy);
 }
 
 wire::Route Sender::route(size_t plane, uint16_t entropy) const {
