@@ -171,8 +171,8 @@ TEST_CASE("a request whose memory is gone fails when it is next read") {
   CHECK(bench.last().status == Status::local_protection);
 }
 
-TEST_CASE("a response whose memory has gone since is resent empty, and the QP lives") {
-  Bench bench;
+TEST_CASE("on RC a response whose memory has gone since is resent empty, and the QP lives") {
+  Bench bench({.is_rc = true});
   Region& source = bench.buffer(4);
   bench.give({.opcode = Opcode::read, .reth = whole(source)});
   source.is_mapped = false;

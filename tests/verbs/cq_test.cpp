@@ -58,6 +58,7 @@ TEST_CASE("An overrun raises an event, and loses only what did not fit", "[cq]")
   const Endpoint endpoint(device, {.cq_depth = 5});
   complete(endpoint, 0, 6);
   CHECK(device.await_event(IBV_EVENT_CQ_ERR).element.cq == endpoint.cq);
+  CHECK(device.await_event(IBV_EVENT_QP_FATAL).element.qp == endpoint.qp);
   ibv_wc completions[8]{};
   CHECK(ibv_poll_cq(endpoint.cq, 8, completions) == 5);
   CHECK(ibv_poll_cq(endpoint.cq, 8, completions) < 0);

@@ -212,7 +212,7 @@ bool Sender::emit(Output& output, size_t index, const Sent& sent, Draft& draft) 
   if (Outbox& outbox = tag.outbox(sent.is_response); !outbox.fill(sent.piece, payload)) {
     // A program frees its buffer once the peer says that it has read it, and only the ack may be missing. An
     // empty copy gets that ack from a peer that has the data, and fails the read of one that has not.
-    if (sent.is_response && meth.retransmission) {
+    if (context_.is_rc && sent.is_response && meth.retransmission) {
       draft.payload_size = 0;
       return emit(output, index, sent, draft);
     }

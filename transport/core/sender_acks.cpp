@@ -103,7 +103,7 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
   flow.signals.events.marked += ack.ce_count;
   if (window_.is_starting() && (has_backlog || ack.ce_count != 0)) window_.exit_fast_start();
   window_.acknowledged(index, {delivered, ack.ce_count, flow.is_limited, rtt, rtt_.smoothed});
-  const Losses losses = flow.tracker.detect_losses(ack, context_.profile, window_.of(index));
+  const Losses losses = flow.tracker.detect_losses(ack, context_, window_.of(index));
   tally(flow, &Traffic::lost, losses.packets);
   count_losses(index, losses);
 

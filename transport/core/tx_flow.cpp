@@ -53,12 +53,14 @@ void TxFlow::drop_settled() {
   if (sent_.empty()) timed_out_at_.reset();
 }
 
-Losses TxFlow::detect_losses(const wire::Ack& ack, const Profile& profile, uint32_t window) {
+Losses TxFlow::detect_losses(const wire::Ack& ack, const Context& context, uint32_t window) {
+  const Profile& profile = context.profile;
   Losses losses;
   if (sent_.empty()) return losses;
   if (cursor_ != 0 && sent_.front().state == State::in_flight &&
       is_after(ack.timestamp, sent_.front().stamp)) {
-    resend_is_lost_ = profile.sack_mode == SackMode::immediate;
+    // To the letter of §6.1.1 a hole stalls nothing, so a DRIVER QP goes on until its FSNs run out.
+    resend_is_lost_ = context.is_rc && profile.sack_mode == SackMode::immediate;
   }
 
   // An ack for something sent since the timeout shows that the timeout was no false alarm.

@@ -4,8 +4,8 @@
 #include <array>
 #include <optional>
 
+#include "transport/core/context.hpp"
 #include "transport/core/outbox.hpp"
-#include "transport/core/profile.hpp"
 #include "transport/core/ring.hpp"
 
 namespace metaroce::core {
@@ -51,7 +51,7 @@ class TxFlow {
   template <class Acknowledged, class Refused>
   void apply(const wire::Ack& ack, Acknowledged acknowledged, Refused refused);
   // Marks the holes that the ack shows, each only once between timeouts.
-  Losses detect_losses(const wire::Ack& ack, const Profile& profile, uint32_t window);
+  Losses detect_losses(const wire::Ack& ack, const Context& context, uint32_t window);
   // Returns how many packets it marked.
   uint32_t time_out(const Profile& profile, Time now);
   void probe_tail();

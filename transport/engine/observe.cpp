@@ -1,6 +1,7 @@
 // All that the engine tells the monitor: its figures, and its changes of state.
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "transport/engine/datagram_qp.hpp"
 #include "transport/engine/engine.hpp"
@@ -59,6 +60,8 @@ void Engine::add_figures(monitor::Report& report) {
 
 void Switchboard::add_figures(monitor::Report& report) const {
   report.add(link_->counters());
+  std::ranges::transform(report.controller_counters, nic_.controller_counters,
+                         report.controller_counters.begin(), std::plus());
   report.devices[""] += counters_;
   for (const auto& [interface, counters] : removed_) report.devices[interface] += counters;
   report.qps.reserve(report.qps.size() + endpoints_.size());

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "transport/core/counters.hpp"
+#include "transport/core/host.hpp"
 #include "transport/link/link.hpp"
 
 namespace metaroce::core {
@@ -87,6 +88,7 @@ struct Report {
 
   core::Duration age{0};  // Since the process first opened a device.
   link::Counters link;
+  decltype(core::Nic::controller_counters) controller_counters{};  // Summed over the threads.
   // By interface, destroyed QPs included. Under "" is what belongs to no device, such as damaged packets.
   std::map<std::string, core::Counters> devices;
   std::vector<QpReport> qps;

@@ -107,6 +107,9 @@ std::string to_json(const Report& report) {
     json.key("age_ns").value(report.age);
     write_counters(json, total);
     json.key("link").counters(link_counters, report.link);
+    json.key("controller_counters").list(report.controller_counters, [&](uint64_t count) {
+      json.value(count);
+    });
     json.key("qps").list(report.qps, [&](const QpReport& qp) { json.object([&] { write(json, qp); }); });
   });
   return std::move(json.text) + '\n';

@@ -1,0 +1,1 @@
+metaroce_unit_test(engine SOURCES scheduler_test.cpp LIBRARIES metaroce_engine)
