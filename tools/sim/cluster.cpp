@@ -17,8 +17,8 @@ double Cluster::resent_share() const {
 }
 
 Pair::Pair(Cluster& cluster, uint32_t from, uint32_t to)
-    : requester(cluster.hosts[from].create(false, cluster.profile)),
-      responder(cluster.hosts[to].create(false, cluster.profile)),
+    : requester(cluster.hosts[from].create(true, cluster.profile)),
+      responder(cluster.hosts[to].create(true, cluster.profile)),
       from_(cluster.hosts[from]),
       to_(cluster.hosts[to]) {
   program_.on_completion = [this, &clock = cluster.fabric.clock](const core::Completion& completion) {

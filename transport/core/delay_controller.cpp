@@ -112,9 +112,7 @@ void evaluate(metaroce_cc_qp* signals) {
       congested ? 0 : std::min(state.growth * 8, window * (limit - queue) / (4 * (rtt + limit)));
   parameters.epsilon = std::max({1.0, is_empty ? state.growth : 0.0, to_limit});
   parameters.lambda = 0;
-  // A host that was off its core for a while delays a whole window once. A queue stays.
-  const bool stands = least_queue > target / 4 || congested || is_in_doubt(state, qp);
-  parameters.rtt_limit_ns = stands ? static_cast<uint64_t>(base + limit) : 0;
+  parameters.rtt_limit_ns = static_cast<uint64_t>(base + limit);
   // Over a long round trip, a whole window at once would be a queue of its own making.
   parameters.rate_limit_bps = base > target ? static_cast<uint64_t>(2 * bits_per_second(qp)) : 0;
   // By more than the queue that it knows of, or it would never find that there is more.

@@ -35,7 +35,7 @@ struct Profile {
 
   // Rate hints (§6.3).
   double gamma = 1;
-  Duration omega = std::chrono::milliseconds(1);
+  Duration omega = std::chrono::microseconds(200);
   uint32_t fwnd_floor = 2;
 
   // Flows and planes (§7).

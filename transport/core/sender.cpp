@@ -155,7 +155,9 @@ uint32_t Sender::send_run(Output& output, size_t index, uint32_t count) {
     context_.counters.bytes_sent += draft.payload_size;
     ++sent;
   }
-  flow.is_limited = current && flow.tracker.in_flight() + batch_ > window_.of(index);
+  // A window that holds a whole turn is large enough while another flow has room.
+  flow.is_limited = current && flow.tracker.in_flight() + batch_ > window_.of(index) &&
+                    (window_.of(index) < batches_in_turn * batch_ || !open_flow());
   ++outbox_;
   return sent;
 }
