@@ -1,7 +1,6 @@
 #include "provider/event_queue.hpp"
 
 #include <fcntl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,7 +8,19 @@
 
 namespace metaroce::provider {
 
-// System calls here are raw, because libc's are cancellation points and a lock is held.
+namespace {
+
+// System calls are cancellation points, and here a lock is held.
+template <typename Call>
+ssize_t uncancellable(Call call) {
+  int before = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+  const ssize_t result = call();
+  pthread_setcancelstate(before, nullptr);
+  return result;
+}
+
+}  // namespace
 
 void EventQueue::push(const void* element, uint32_t type) noexcept {
   const Record record{reinterpret_cast<uintptr_t>(element), type, 0};
@@ -44,7 +55,9 @@ uint32_t EventQueue::withdraw(const void* element) {
   if (oldest_is_ours()) {
     // A read could block: the program chooses the descriptor's mode, and may be reading too.
     const bool reader_won =
-        syscall(SYS_splice, read_end_, nullptr, sink_, nullptr, record_size_, SPLICE_F_NONBLOCK) < 0 &&
+        uncancellable([&] {
+          return splice(read_end_, nullptr, sink_, nullptr, record_size_, SPLICE_F_NONBLOCK);
+        }) < 0 &&
         errno == EAGAIN;
     if (reader_won) {
       popped_.wait(lock, [&] { return !oldest_is_ours(); });
@@ -55,7 +68,9 @@ uint32_t EventQueue::withdraw(const void* element) {
   return read_counts_.extract(key).mapped();
 }
 
-void EventQueue::offer_oldest() { syscall(SYS_write, write_end_, &records_.front(), record_size_); }
+void EventQueue::offer_oldest() {
+  uncancellable([&] { return write(write_end_, &records_.front(), record_size_); });
+}
 
 void EventQueue::pop_oldest() {
   records_.pop_front();

@@ -3,3 +3,5 @@ add_library(metaroce-preload MODULE commands.cpp folder.cpp lookup.cpp open.cpp 
 target_compile_options(metaroce-preload PRIVATE -fno-exceptions -fno-rtti -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
 target_link_options(metaroce-preload PRIVATE -fno-sanitize=all LINKER:--as-needed,--no-undefined,-z,now)
 target_link_libraries(metaroce-preload PRIVATE ${CMAKE_DL_LIBS})
+# Our __fxstat must reach our own fstat: ThreadSanitizer's comes first, and calls __fxstat.
+target_link_options(metaroce-preload PRIVATE LINKER:-Bsymbolic-functions)

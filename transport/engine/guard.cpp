@@ -40,8 +40,10 @@ void pass_on(int signal, siginfo_t* info, void* context) {
 }
 
 void on_fault(int signal, siginfo_t* info, void* context) {
-  if (way_out != nullptr && info->si_code > 0) siglongjmp(*way_out, 1);
-  pass_on(signal, info, context);
+  if (way_out == nullptr || info->si_code <= 0) return pass_on(signal, info, context);
+  // A handler that chains to ours, as a sanitizer's does, may have blocked signals.
+  pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
+  siglongjmp(*way_out, 1);
 }
 
 template <class Access>
@@ -79,7 +81,7 @@ void install() {
   std::call_once(once, [] {
     struct sigaction action{};
     action.sa_sigaction = on_fault;
-    // The signal stays unblocked, so that leaving the handler by a jump needs no system call.
+    // The signal stays unblocked, for an earlier handler that wants it so.
     action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
     sigaction(SIGSEGV, &action, &earlier_segv);
     sigaction(SIGBUS, &action, &earlier_bus);

@@ -25,7 +25,11 @@ uint64_t bit_of(int fd) { return uint64_t{1} << (fd % 64); }
 // libc's `close` is a cancellation point, and a preloaded library may have replaced it.
 void close_directly(int fd) {
   const int error = errno;
+#ifdef __SANITIZE_THREAD__
+  close(fd);  // Unless it sees the close, it takes the number's next use for a race.
+#else
   syscall(SYS_close, fd);
+#endif
   errno = error;
 }
 
