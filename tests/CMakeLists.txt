@@ -1,5 +1,8 @@
 find_package(Catch2 REQUIRED)
 
+# All that ctest runs.
+add_custom_target(unit_tests)
+
 # A Catch2 program, build/tests/bin/NAME_test, made of SOURCES and linked to LIBRARIES.
 function(metaroce_test_program name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
@@ -12,6 +15,7 @@ endfunction()
 # The same, run by ctest as it is.
 function(metaroce_unit_test name)
   metaroce_test_program(${name} ${ARGN})
+  add_dependencies(unit_tests ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()

@@ -7,6 +7,8 @@ list(TRANSFORM subjects APPEND _test.cpp OUTPUT_VARIABLE sources)
 add_library(verbs_fixture STATIC fixture.cpp)
 target_link_libraries(verbs_fixture PUBLIC metaroce_provider Threads::Threads)
 metaroce_test_program(verbs SOURCES ${sources} LIBRARIES verbs_fixture)
+add_dependencies(verbs_test metaroce)
+add_dependencies(unit_tests verbs_test)
 
 # Further arguments are settings, as METAROCE_<KEY>=VALUE.
 function(verbs_test name subject)
