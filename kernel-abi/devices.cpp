@@ -63,8 +63,8 @@ const std::vector<Device>& DeviceTable::update(std::span<const Interface> interf
 
   std::vector<Interface> chosen = choose(interfaces);
   if (devices_.empty() && wanted_.empty() && chosen.size() > 1) {
-    std::ranges::stable_partition(
-        chosen, [first = default_route()](const Interface& each) { return each.index == first; });
+    const auto first = std::ranges::find(chosen, default_route(), &Interface::index);
+    if (first != chosen.end()) std::rotate(chosen.begin(), first, first + 1);
   }
   for (const Interface& interface : chosen) {
     if (std::ranges::none_of(devices_, [&](const Device& each) { return is(each, interface); })) {

@@ -106,7 +106,7 @@ TEST_CASE("What is not built fails with EOPNOTSUPP", "[device]") {
   CHECK(ibv_query_ece(qp, &ece) == EOPNOTSUPP);
   CHECK(ibv_set_ece(qp, &ece) == EOPNOTSUPP);
   CHECK(refusal(ibv_reg_dmabuf_mr(rig.pd, 0, 0, 0, -1, 0)) == EOPNOTSUPP);
-  CHECK(refusal(ibv_reg_mr(rig.pd, rig.local.data(), 64, IBV_ACCESS_ON_DEMAND)) == EOPNOTSUPP);
+  CHECK(refusal(ibv_reg_mr(rig.pd, rig.local.data(), 64, unsigned{IBV_ACCESS_ON_DEMAND})) == EOPNOTSUPP);
 
   const Endpoint datagram(rig, {.type = IBV_QPT_UD});
   const ibv_gid group = gid_of("ff0e::1");

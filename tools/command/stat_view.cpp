@@ -78,8 +78,9 @@ std::string to_tables(const Figures& figures, bool with_flows, size_t most_rows)
     }
     for (const auto& qp : process.qps) busiest.emplace_back(&process, &qp);
   }
-  std::ranges::stable_sort(busiest, std::greater(), [](const auto& each) {
-    return each.second->counters.data_sent + each.second->counters.data_received;
+  std::ranges::sort(busiest, std::greater(), [](const auto& each) {
+    const auto& qp = *each.second;
+    return std::pair(qp.counters.data_sent + qp.counters.data_received, ~qp.number);
   });
   for (const auto& [process, qp] : busiest) {
     const std::string pid = std::to_string(process->pid);
