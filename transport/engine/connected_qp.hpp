@@ -27,6 +27,7 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   const core::Counters& counters() const override { return connection_.context().counters; }
   const std::string& interface() const override { return pd_.nic.interface; }
   monitor::QpReport report() const override;
+  bool awaits_answer() const override { return connection_.has_acks(); }
   uint64_t bytes_in_flight() const override { return connection_.sender().bytes_in_flight(); }
   Duration round_trip() const override { return connection_.sender().rtt().smoothed; }
   Time deadline() const override { return connection_.deadline(); }

@@ -28,6 +28,8 @@ class Endpoint {
   virtual const std::string& interface() const = 0;
   virtual monitor::QpReport report() const = 0;
 
+  // Whether an ack is being kept for the answer that the program is about to post.
+  virtual bool awaits_answer() const { return false; }
   virtual uint64_t bytes_in_flight() const { return 0; }
   virtual Duration round_trip() const { return {}; }
   virtual Time deadline() const { return core::never; }

@@ -162,6 +162,7 @@ void Switchboard::serve(Endpoint& endpoint, Time now, uint32_t budget) {
   endpoint.transmit(now, *this, budget);
   // The packets should not wait for the books.
   if (budget != 0) link_->flush();
+  awaits_answer_ = endpoint.awaits_answer();
   scheduler_.update(endpoint);
   // A deadline mostly moves later, and then the timer is left to go off for nothing.
   if (const Time time = endpoint.deadline(); time < endpoint.books.timer) set_timer(endpoint, time);

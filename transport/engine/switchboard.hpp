@@ -47,6 +47,8 @@ class Switchboard final : private core::Output {
   void flush() { link_->flush(); }
 
   bool has_turns() const { return !scheduler_.is_idle(); }
+  // Of the endpoint that was served last.
+  bool awaits_answer() const { return awaits_answer_; }
   Time deadline() const { return timers_.empty() ? core::never : timers_.begin()->first; }
 
   void set_ports(std::shared_ptr<const Ports> ports);
@@ -90,6 +92,7 @@ class Switchboard final : private core::Output {
   std::unordered_map<uint32_t, Endpoint*> services_;
   std::set<std::pair<Time, Endpoint*>> timers_;  // One for every endpoint, so that none is ever allocated.
   std::vector<Endpoint*> touched_;
+  bool awaits_answer_ = false;
   std::pair<uint32_t, Endpoint*> latest_;  // Within one `receive`: most packets go where the last one went.
 };
 

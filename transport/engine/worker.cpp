@@ -152,7 +152,8 @@ void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
   const bool is_spinning = !is_armed && attendance_.is_spinning(start);
   const bool had_work = !board_.is_settled() || board_.has_turns();
   const bool is_idle = step(true).packets == 0 && !had_work;
-  const bool may_leave = filled.load(std::memory_order_relaxed) != 0 && !attendance_.is_trusted(start);
+  const bool may_leave = filled.load(std::memory_order_relaxed) != 0 && !attendance_.is_trusted(start) &&
+                         !board_.awaits_answer();
   const bool is_crowded = attendance_.is_crowded(start);
   if (may_leave || is_armed || is_crowded) {
     set_attended(false);
