@@ -73,7 +73,7 @@ Carrier::Owned<ibv_qp> create_qp(ibv_pd* pd, ibv_cq* send_cq, ibv_cq* receive_cq
 // The GRH is an IPv6 header, or ends with an IPv4 header.
 Peer sender_of(const std::byte* grh, uint32_t qp_number) {
   using wire::Address;
-  if (grh[0] >> 4 == std::byte{6})
+  if ((grh[0] >> 4) == std::byte{6})
     return {Address::from_bytes(grh + 24), Address::from_bytes(grh + 8), qp_number};
   return {Address::from_v4(grh + 36), Address::from_v4(grh + 32), qp_number};
 }

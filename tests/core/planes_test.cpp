@@ -49,6 +49,7 @@ TEST_CASE("failover keeps the end of the path that still works") {
   Nic nic;
   Context context{.nic = nic};
   std::vector<wire::Path> mesh;
+  mesh.reserve(4);
   for (uint32_t i = 0; i < 4; ++i) mesh.push_back({path(i / 2).local, path(i % 2).remote});
   Planes planes(context, mesh, false);
   for (int i = 0; i < 4; ++i) CHECK(planes.fail_over(0) == 1);

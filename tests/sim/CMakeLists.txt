@@ -7,5 +7,6 @@ metaroce_unit_test(sim
   LIBRARIES sim_models ${CMAKE_DL_LIBS}
 )
 set_target_properties(sim_test PROPERTIES UNITY_BUILD ON)
-target_compile_definitions(sim_test PRIVATE EXAMPLE_CONTROLLER="$<TARGET_FILE:hybla>")
+# On the library, since clang-tidy takes the flags for the sources of a unity build from their neighbours.
+target_compile_definitions(sim_models PUBLIC EXAMPLE_CONTROLLER="$<TARGET_FILE:hybla>")
 add_dependencies(sim_test hybla)
