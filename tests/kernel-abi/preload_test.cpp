@@ -36,7 +36,7 @@ size_t open_descriptors() { return std::distance(std::filesystem::directory_iter
 
 // This runs before the constructors of any library, the preload's included.
 bool early_calls_worked = false;
-[[gnu::no_sanitize("address", "thread", "undefined")]] void call_early() {
+__attribute__((no_sanitize("address", "thread", "undefined"))) void call_early() {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   early_calls_worked = true;  // The sanitizer, which stands in for the same calls, has not started.
 #else
