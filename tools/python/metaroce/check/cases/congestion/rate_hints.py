@@ -16,6 +16,9 @@ MTU = 4096
 BATCH = BATCH_BYTES // MTU
 STEP = 8  # Packets to an ack.
 START = 200
+# The peer cannot see how long a packet took from its timestamp to the wire. A device may stamp a whole
+# burst before it builds the first packet (§4.5.2).
+STAMP_TO_WIRE = 0.0005
 
 
 def _settings(alpha: float = 1 / 256, **others: float) -> Settings:
@@ -65,7 +68,7 @@ class Hinted:
         peer.accept(*packets)
         start = time.time_ns()
         peer.reply(packets[-1])
-        sample = peer.distance + (peer.prod().via.time - start) / 1e9
+        sample = peer.distance + STAMP_TO_WIRE + (peer.prod().via.time - start) / 1e9
         self._longest += (sample - self._longest) * (self._alpha if self._longest else 1)
         self.most = max(self.most, self._cap(self._longest))
         if self.most >= self._cap_below:
