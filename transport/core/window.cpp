@@ -84,6 +84,13 @@ std::optional<size_t> Window::claimant(size_t flow, bool is_eligible) {
   const Profile& profile = context_.profile;
   const uint32_t burst = std::min(profile.fast_start_burst, profile.fwnd_max);
   if (chosen_ && windows_[*chosen_] >= burst) chosen_.reset();
+  // On slow links the window never calls for more flows, so a plane that lost its last one would lie idle.
+  for (size_t plane = 0; !chosen_ && planes_ > 1 && total_ >= planes_ && plane < std::min(planes_, usable_);
+       ++plane) {
+    size_t member = plane;
+    while (member < usable_ && windows_[member] == 0) member += planes_;
+    if (member >= usable_) chosen_ = plane;
+  }
   const bool is_full = windows_[flow] >= profile.fwnd_max;
   if (!chosen_ && active_ < usable_ && (profile.average_window * (active_ + 1) < total_ || is_full)) {
     chosen_ = std::ranges::find(windows_, 0) - windows_.begin();
