@@ -55,7 +55,7 @@ int main(int argc, char** argv) try {
 
   // An algorithm returns before its last small write is acknowledged, and aborts if it is destroyed then. So
   // none is, and no rank leaves until all have finished.
-  std::vector<std::shared_ptr<gloo::Algorithm>> algorithms;
+  static auto& algorithms = *new std::vector<std::shared_ptr<gloo::Algorithm>>;
   const auto prepare = [&](Operation operation, Words in, Words out) -> Collective {
     algorithms.push_back(make_algorithm(context, operation, in, out));
     return [algorithm = algorithms.back()] { algorithm->run(); };
