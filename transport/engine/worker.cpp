@@ -23,6 +23,8 @@ constexpr Duration linger = microseconds(100);
 // A poller that has found nothing for this long offers its core to whoever it may be waiting for.
 constexpr Duration yield_after = microseconds(200);
 
+bool has_work(const Switchboard& board) { return !board.is_settled() || board.has_turns(); }
+
 // The kernel lets a thread with a short time slice preempt a spinning program when it wakes (Linux 6.12).
 void ask_for_short_slices() {
   struct {
@@ -100,7 +102,7 @@ void Worker::run() {
     const auto held = lock();
     if (is_stopping_) return;
     if (const Time time = now(); attendance_.is_attended() && attendance_.has_left(time)) {
-      const bool had_work = !board_.is_settled() || board_.has_turns();
+      const bool had_work = has_work(board_);
       if (step(true).packets != 0 || had_work) attendance_.let_down(time);
       set_attended(false);
     }
@@ -132,14 +134,14 @@ void Worker::set_alarm(Time time) {
   if (attendance_.is_attended()) {
     alarm_.ring_by(time + Attendance::look_in_every, time);
   } else {
-    alarm_.ring_by(board_.has_turns() || !board_.is_settled() ? time : board_.deadline(), time);
+    alarm_.ring_by(has_work(board_) ? time : board_.deadline(), time);
   }
 }
 
 // Sends what the program would otherwise have to come back for.
 void Worker::send_for_caller(Time time) {
   if (!attendance_.is_attended()) {
-    for (int i = 0; i < turns_in_call && (board_.has_turns() || !board_.is_settled()); ++i) step(false);
+    for (int i = 0; i < turns_in_call && has_work(board_); ++i) step(false);
   }
   set_alarm(time);
 }
@@ -150,7 +152,7 @@ void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
 
   const Time start = now();
   const bool is_spinning = !is_armed && attendance_.is_spinning(start);
-  const bool had_work = !board_.is_settled() || board_.has_turns();
+  const bool had_work = has_work(board_);
   const bool is_idle = step(true).packets == 0 && !had_work;
   const bool may_leave = filled.load(std::memory_order_relaxed) != 0 && !attendance_.is_trusted(start) &&
                          !board_.awaits_answer();
@@ -209,7 +211,7 @@ void Worker::wind_up() {
 }
 
 void Worker::finish_call() {
-  if (board_.is_settled() && !board_.has_turns()) return;
+  if (!has_work(board_)) return;
   step(false);
   send_for_caller(now());
 }
