@@ -3,18 +3,15 @@ project(metaroce VERSION 0.1.0 LANGUAGES C CXX)
 
 option(METAROCE_WERROR "Treat warnings as errors" OFF)
 option(METAROCE_TESTS "Build the tests" ON)
+option(METAROCE_COLLECTIVES "Build the programs that exercise Open MPI and Gloo, which the tests need" ON)
 set(METAROCE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
-include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
+include(cmake/Install.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/RdmaCore.cmake)
 
-# The build tree has the shape of an installation, so one relative path finds the libraries in both.
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(transport)

@@ -1,5 +1,5 @@
 # A folder of their own, since `metaroce run` may have to put it on the search path.
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/metaroce)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}/metaroce)
 
 # The parts that touch no socket, thread or clock.
 add_library(metaroce_kernel_model STATIC
@@ -35,4 +35,4 @@ target_link_options(metaroce-kernel-abi PRIVATE
 
 add_subdirectory(preload)
 add_dependencies(metaroce-preload metaroce-kernel-abi)
-install(TARGETS metaroce-kernel-abi metaroce-preload DESTINATION lib/metaroce)
+install(TARGETS metaroce-kernel-abi metaroce-preload DESTINATION ${CMAKE_INSTALL_LIBDIR}/metaroce)

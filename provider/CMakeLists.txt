@@ -2,6 +2,8 @@ add_compile_definitions(METAROCE_RDMA_CORE=${METAROCE_RDMA_CORE} METAROCE_PABI="
 
 add_library(metaroce_wrong_release MODULE release.cpp wrong_release.cpp)
 target_link_libraries(metaroce_wrong_release PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(metaroce_wrong_release PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/metaroce)
 
 add_library(metaroce_provider SHARED
   ah.cpp context.cpp cq.cpp device.cpp event_queue.cpp metarocedv.cpp mr.cpp mw.cpp pd.cpp qp.cpp qp_state.cpp
@@ -16,15 +18,18 @@ add_dependencies(metaroce_provider metaroce_wrong_release)
 
 # libibverbs looks for a file named after its own private ABI.
 foreach(pabi IN LISTS METAROCE_KNOWN_PABIS)
-  set(answer metaroce_wrong_release)
+  set(answer metaroce/$<TARGET_FILE_NAME:metaroce_wrong_release>)
   if(pabi EQUAL METAROCE_PABI)
-    set(answer metaroce_provider)
+    set(answer $<TARGET_FILE_NAME:metaroce_provider>)
   endif()
   set(link $<TARGET_FILE_DIR:metaroce_provider>/libmetaroce-rdmav${pabi}.so)
   add_custom_command(TARGET metaroce_provider POST_BUILD VERBATIM
-    COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:${answer}> ${link})
-  install(FILES ${link} DESTINATION lib)
+    COMMAND ${CMAKE_COMMAND} -E create_symlink ${answer} ${link})
+  install(FILES ${link} TYPE LIB)
 endforeach()
 
-install(TARGETS metaroce_provider metaroce_wrong_release DESTINATION lib)
-install(FILES metarocedv.h TYPE INCLUDE)
+install(TARGETS metaroce_provider LIBRARY NAMELINK_COMPONENT development)
+install(TARGETS metaroce_wrong_release DESTINATION ${CMAKE_INSTALL_LIBDIR}/metaroce)
+install(FILES metaroce.driver DESTINATION share/metaroce)
+install(FILES metarocedv.h ../transport/core/metaroce_cc.h TYPE INCLUDE COMPONENT development)
+metaroce_pkgconfig(libmetaroce DESCRIPTION "MetaRoCE direct verbs" REQUIRES libibverbs LIBS -lmetaroce)

@@ -38,14 +38,13 @@ target_link_libraries(metaroce PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nloh
 target_compile_definitions(metaroce PRIVATE METAROCE_VERSION="${PROJECT_VERSION}"
   METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}"
   METAROCE_IBVERBS="${IBVERBS_LIBDIR}/libibverbs.so.1")
+set_source_files_properties(process.cpp PROPERTIES COMPILE_DEFINITIONS METAROCE_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 # Optimising the command takes long, and gains something only where it reads thousands of QPs' figures.
 target_compile_options(metaroce PRIVATE -O0)
 set_source_files_properties(json.cpp PROPERTIES COMPILE_OPTIONS -O1)
 install(TARGETS metaroce DESTINATION bin)
 add_dependencies(metaroce metaroce-preload)
 
-add_executable(list-devices list_devices.cpp)
+metaroce_helper(list-devices runtime list_devices.cpp)
 target_link_libraries(list-devices PRIVATE PkgConfig::IBVERBS)
-set_target_properties(list-devices PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/metaroce)
-install(TARGETS list-devices DESTINATION libexec/metaroce)
 add_dependencies(metaroce list-devices)

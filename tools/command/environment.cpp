@@ -24,7 +24,7 @@ void require_any(const std::vector<std::string>& wanted, const char* place) {
 }
 
 void add_preload(Environment& environment) {
-  const std::filesystem::path preload = prefix() / "lib/metaroce/libmetaroce-preload.so";
+  const std::filesystem::path preload = library_folder() / "metaroce/libmetaroce-preload.so";
   if (!exists(preload)) {
     throw std::runtime_error(
         fmt::format("{} is missing; build or install all of metaroce", preload.string()));
@@ -69,7 +69,7 @@ Environment device_environment(const std::vector<std::string>& interfaces) {
   require_any(settings::load().devices, "the setting `devices`");
 
   add_preload(environment);
-  environment["RDMAV_DRIVERS"] = with_entry("RDMAV_DRIVERS", prefix() / "lib/libmetaroce");
+  environment["RDMAV_DRIVERS"] = with_entry("RDMAV_DRIVERS", library_folder() / "libmetaroce");
   add_own_settings(environment);
   add_library_settings(environment);
   return environment;

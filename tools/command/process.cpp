@@ -13,6 +13,8 @@ std::filesystem::path own_path() { return std::filesystem::read_symlink("/proc/s
 
 std::filesystem::path prefix() { return own_path().parent_path().parent_path(); }
 
+std::filesystem::path library_folder() { return prefix() / METAROCE_LIBDIR; }
+
 std::string with_entry(const char* variable, const std::string& entry) {
   const char* const list = std::getenv(variable);
   if (!list || !*list) return entry;

@@ -13,6 +13,8 @@ using Environment = std::map<std::string, std::string>;
 std::filesystem::path own_path();
 // The folder that holds bin, lib and share, in a build tree and in an installation alike.
 std::filesystem::path prefix();
+// The provider's folder: lib, or what a distribution has in its place.
+std::filesystem::path library_folder();
 
 // The value of the colon-separated list `variable`, with `entry` first unless it is there already.
 std::string with_entry(const char* variable, const std::string& entry);
