@@ -26,6 +26,9 @@ class Output {
     commit();
   }
 
+  // False where the link drops the mCRC, so that a payload need not be read for it.
+  bool needs_mcrc = true;
+
  protected:
   ~Output() = default;
 };

@@ -222,7 +222,7 @@ bool Sender::emit(Output& output, size_t index, const Sent& sent, Draft& draft) 
     tag.settle();
     return false;
   }
-  wire::seal(packet);
+  if (output.needs_mcrc) wire::seal(packet);
   output.commit();
 
   ++context_.counters.data_sent;

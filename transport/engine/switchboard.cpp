@@ -110,7 +110,7 @@ Intake Switchboard::receive() {
 
 void Switchboard::dispatch(wire::Bytes bytes, const wire::Route& route, Time now) {
   wire::Packet packet;
-  if (const wire::Drop drop = wire::parse(bytes, packet); drop != wire::Drop::none)
+  if (const wire::Drop drop = wire::parse(bytes, packet, needs_mcrc); drop != wire::Drop::none)
     return counters_.count(drop);
   if (latest_.second == nullptr || latest_.first != packet.base.dest_qp) {
     latest_ = {packet.base.dest_qp, find(packet.base.dest_qp)};

@@ -3,6 +3,7 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
+#include <net/if_arp.h>
 #include <netlink/netlink.h>
 #include <netlink/route/addr.h>
 #include <netlink/route/link.h>
@@ -73,6 +74,7 @@ Interface describe(rtnl_link* link) {
       .carrier = (flags & lower_up) != 0,
       .loopback = (flags & IFF_LOOPBACK) != 0,
       .mtu = rtnl_link_get_mtu(link),
+      .ethernet = rtnl_link_get_arptype(link) == ARPHRD_ETHER,
   };
   nl_addr* const mac = rtnl_link_get_addr(link);
   if (mac && nl_addr_get_len(mac) == result.mac.size()) {
@@ -94,7 +96,7 @@ int rank(const wire::Address& address) { return !address.is_v4() + address.is_li
 
 }  // namespace
 
-std::vector<Interface> list_interfaces(Speeds speeds) {
+std::vector<Interface> list_interfaces(Speeds speeds, wire::Framing framing) {
   const Netlink netlink = connect_netlink();
   std::vector<Interface> all;
   dump<rtnl_link>([&](nl_cache** cache) { return rtnl_link_alloc_cache(netlink.get(), AF_UNSPEC, cache); },
@@ -105,6 +107,13 @@ std::vector<Interface> list_interfaces(Speeds speeds) {
                     }
                   });
   std::ranges::sort(all, {}, &Interface::index);
+  if (framing != wire::Framing::udp) {
+    for (Interface& each : all) {
+      each.framing = framing;
+      if (each.ethernet || each.loopback) each.addresses = {wire::gid_of(each.mac)};
+    }
+    return all;
+  }
   dump<rtnl_addr>([&](nl_cache** cache) { return rtnl_addr_alloc_cache(netlink.get(), cache); },
                   [&](rtnl_addr* entry) {
                     const auto owner =

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "transport/wire/address.hpp"
+#include "transport/wire/framing.hpp"
 
 namespace metaroce::link {
 
@@ -20,8 +20,10 @@ struct Interface {
   bool loopback = false;
   uint32_t mtu = 0;
   uint32_t speed_mbps = 0;  // 0 for a virtual link, whose nominal speed means nothing.
-  std::array<uint8_t, 6> mac{};
-  // Those that can carry traffic now: IPv4 first, then IPv6, link-local ones last.
+  wire::Mac mac{};
+  bool ethernet = false;
+  wire::Framing framing = wire::Framing::udp;
+  // Those that can carry traffic now: IPv4 first, then IPv6, link-local ones last. Without IP, its one GID.
   std::vector<wire::Address> addresses;
 
   bool operator==(const Interface&) const = default;
@@ -31,7 +33,8 @@ struct Interface {
 enum class Speeds { ask, skip };
 
 // In the order of their indexes. Throws link::Error.
-std::vector<Interface> list_interfaces(Speeds speeds = Speeds::ask);
+std::vector<Interface> list_interfaces(Speeds speeds = Speeds::ask,
+                                       wire::Framing framing = wire::Framing::udp);
 
 // The index of the interface that the default route takes, IPv4's before IPv6's, or 0. Throws link::Error.
 int default_route_interface();

@@ -6,10 +6,13 @@
 #include <cstdint>
 #include <span>
 #include <stdexcept>
+#include <vector>
 
-#include "transport/wire/address.hpp"
+#include "transport/wire/framing.hpp"
 
 namespace metaroce::link {
+
+struct Interface;
 
 // One line that names the cause and the cure.
 struct Error : std::runtime_error {
@@ -34,6 +37,7 @@ struct Counters {
   uint64_t rx_bytes = 0;
   uint64_t rx_overflow = 0;  // Batches that a full socket dropped.
   uint64_t rx_handed_on = 0;
+  uint64_t rx_bad_frames = 0;  // The headers round the packet were wrong.
   uint64_t injected_faults = 0;
 };
 
@@ -57,6 +61,11 @@ class Link {
   // Passes a received packet, with its route, to the slot that its destination QP names. A batch goes
   // whole to the owner of its first packet, but may hold packets for several.
   virtual void hand_on(const wire::Route& route, std::span<const std::byte> packet) = 0;
+
+  // A packet that is received has an mCRC only if the framing does. One to send always has room for it.
+  virtual wire::Framing framing() const { return wire::Framing::udp; }
+  // For a link that does without the kernel's routing: before the first packet, and after each change.
+  virtual void set_interfaces(const std::vector<Interface>& /*interfaces*/) {}
 
   virtual Counters counters() const = 0;
 };

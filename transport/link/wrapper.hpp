@@ -22,6 +22,10 @@ class LinkWrapper : public Link {
   void hand_on(const wire::Route& route, std::span<const std::byte> packet) override {
     inner_->hand_on(route, packet);
   }
+  wire::Framing framing() const override { return inner_->framing(); }
+  void set_interfaces(const std::vector<Interface>& interfaces) override {
+    inner_->set_interfaces(interfaces);
+  }
   Counters counters() const override { return inner_->counters(); }
 
  private:

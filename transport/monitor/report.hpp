@@ -37,6 +37,8 @@ inline constexpr auto link_counters = std::to_array<CounterName<link::Counters>>
     {"rx_bytes", "Their bytes, without UDP and IP headers", &link::Counters::rx_bytes},
     {"rx_overflow", "Batches that a full socket dropped", &link::Counters::rx_overflow},
     {"rx_handed_on", "Packets passed to the process that has their QP", &link::Counters::rx_handed_on},
+    {"rx_bad_frames", "Frames dropped for their Ethernet, ESUN, IP or UDP header",
+     &link::Counters::rx_bad_frames},
     {"injected_faults", "Faults that the settings asked for", &link::Counters::injected_faults},
 });
 

@@ -28,6 +28,8 @@ struct NamedProfile {
 struct Settings {
   std::vector<std::string> devices;  // Interface names. Empty: every usable one.
   std::string link = "udp";
+  std::string dpdk_ports;    // INTERFACE=DEVICE, with spaces between. Empty: DPDK shares the kernel's.
+  std::string dpdk_options;  // For its EAL.
   uint32_t udp_port = 2766;
   uint32_t source_ports = 64;  // Sockets that an engine thread sends from.
   uint32_t threads = 0;        // Engine threads. 0: by the number of cores.
@@ -42,6 +44,11 @@ struct Settings {
   core::Profile profile;
   std::vector<NamedProfile> profiles;
 
+  wire::Framing framing() const {
+    return link == "ethernet" ? wire::Framing::ethernet
+           : link == "esun"   ? wire::Framing::esun
+                              : wire::Framing::udp;
+  }
   // The profile with the longest prefix that holds `destination`, or else the top-level one.
   const core::Profile& profile_for(const wire::Address& destination) const;
 };

@@ -80,6 +80,11 @@ struct FileName {
   std::string allowed() const { return "a file's name"; }
 };
 
+// Words with spaces between, since they may hold commas.
+struct Words : FileName {
+  std::string allowed() const { return "words with spaces between them"; }
+};
+
 struct InterfaceNames {
   std::optional<std::vector<std::string>> read(const Written& written) const;
   Value show(const std::vector<std::string>& value) const { return value; }

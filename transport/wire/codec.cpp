@@ -213,11 +213,12 @@ bool read_body(Reader in, Packet& packet) {
 
 }  // namespace
 
-Drop parse(Bytes bytes, Packet& packet) {
-  if (bytes.size() < base_size + mcrc_size) return Drop::truncated;
-  if (!is_intact(bytes)) return Drop::bad_mcrc;
+Drop parse(Bytes bytes, Packet& packet, bool has_mcrc) {
+  const size_t trailer = has_mcrc ? mcrc_size : 0;
+  if (bytes.size() < base_size + trailer) return Drop::truncated;
+  if (has_mcrc && !is_intact(bytes)) return Drop::bad_mcrc;
 
-  Reader in{bytes.first(bytes.size() - mcrc_size)};
+  Reader in{bytes.first(bytes.size() - trailer)};
   const uint8_t opcode = in.u8();
   if ((opcode & transport_bits) != metaroce_transport) return Drop::foreign_opcode;
   in.u8();
@@ -260,6 +261,14 @@ std::span<std::byte> write_headers(std::span<std::byte> packet, const Base& base
   if (layout.original) out.u64(data.operand);
   std::fill_n(out.at + payload_size, pad, std::byte{0});
   return {out.at, payload_size};
+}
+
+void pad(std::span<std::byte> packet, size_t size) {
+  constexpr size_t pad_count_at = base_size + 5;
+  std::ranges::fill(packet.subspan(size), std::byte{0});
+  if (size <= pad_count_at || !has_meth(static_cast<Opcode>(packet[0]))) return;
+  packet[pad_count_at] =
+      static_cast<std::byte>(static_cast<size_t>(packet[pad_count_at]) + packet.size() - size);
 }
 
 void write(std::span<std::byte> packet, const Base& base, const Ack& ack) {

@@ -16,7 +16,7 @@ constexpr size_t max_overhead = 56;
 enum class Drop : uint8_t { none, truncated, bad_mcrc, foreign_opcode, bad_version };
 
 // Total: any bytes give a packet or a reason to drop them. The packet's payload points into `bytes`.
-[[nodiscard]] Drop parse(Bytes bytes, Packet& packet);
+[[nodiscard]] Drop parse(Bytes bytes, Packet& packet, bool has_mcrc = true);
 
 // The size of a whole packet, with its padding and mCRC.
 size_t packet_size(Opcode opcode, size_t payload_size);
@@ -33,5 +33,9 @@ void write(std::span<std::byte> packet, const Base& base, const Control& control
 // straight from the program's memory, and then calls `seal`.
 std::span<std::byte> write_headers(std::span<std::byte> packet, const Base& base, const Data& data,
                                    size_t payload_size);
+
+// Fills `packet`, which has no mCRC, with zeros after its first `size` bytes. A data packet declares them,
+// and can count to 15 (§8.2).
+void pad(std::span<std::byte> packet, size_t size);
 
 }  // namespace metaroce::wire
