@@ -22,6 +22,7 @@ constexpr size_t bulk_packets = 7;
 constexpr Duration linger = microseconds(100);
 // A poller that has found nothing for this long offers its core to whoever it may be waiting for.
 constexpr Duration yield_after = microseconds(200);
+constexpr uint32_t polls_before_insisting = 16;
 
 bool has_work(const Switchboard& board) { return !board.is_settled() || board.has_turns(); }
 
@@ -148,10 +149,14 @@ void Worker::send_for_caller(Time time) {
 
 void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
   std::unique_lock held(mutex_, std::try_to_lock);
-  if (!held) return std::this_thread::yield();
+  // A busy thread never lets go unless asked, and the program would spin beside it for nothing.
+  const bool insists = !held && !is_armed && ++polls_turned_away_ >= polls_before_insisting;
+  if (!held && !insists) return std::this_thread::yield();
+  if (insists) held.lock();
+  polls_turned_away_.store(0, std::memory_order_relaxed);
 
   const Time start = now();
-  const bool is_spinning = !is_armed && attendance_.is_spinning(start);
+  const bool is_spinning = insists || (!is_armed && attendance_.is_spinning(start));
   const bool had_work = has_work(board_);
   const bool is_idle = step(true).packets == 0 && !had_work;
   const bool may_leave = filled.load(std::memory_order_relaxed) != 0 && !attendance_.is_trusted(start) &&

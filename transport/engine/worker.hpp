@@ -61,6 +61,7 @@ class Worker {
   Alarm alarm_;
   Attendance attendance_;
   bool is_stopping_ = false;
+  std::atomic<uint32_t> polls_turned_away_{0};
 
   Time post_time_;
   Time idle_since_;
