@@ -6,12 +6,9 @@ from metaroce import installation
 from metaroce.bench.collectives import results_of
 
 OPERATIONS = ["allreduce", "allgather", "broadcast"]
-OVERFILLS = pytest.mark.xfail(reason="Gloo overfills its send queue of 8 while a lost ack is repaired")
 
 
-@pytest.mark.parametrize(
-    "hosts, ranks, loss", [(4, 4, 0), (2, 6, 0), pytest.param(3, 3, 0.05, marks=OVERFILLS)]
-)
+@pytest.mark.parametrize("hosts, ranks, loss", [(4, 4, 0), (2, 6, 0), (3, 3, 0.05)])
 def test_collectives(make_fabric, metaroce, make_folder, reports, hosts, ranks, loss):
     program = installation.helper("gloo-collectives", "libgloo-dev")
     fabric = make_fabric(hosts=hosts, loss=loss)

@@ -102,4 +102,26 @@ TEST_CASE("the cumulative FSN counts in an ack without its vectors") {
   }
 }
 
+TEST_CASE("the CDMSN completes a message whose own ack was lost, and no later one") {
+  Bench bench({.profile = {.fast_start_burst = 1}});
+  for (int flow = 0; flow < 3; ++flow) CHECK(bench.write(1).at(0).base.flow == flow);
+  bench.ack({.flow = 2, .cumulative = 0, .cdmsn = 0});
+  CHECK(bench.completed() == "0");
+  bench.ack({.flow = 1, .cumulative = 0, .cdmsn = 2});
+  CHECK(bench.completed() == "0 1 2");
+  CHECK(fsns(bench.wait(1s)).empty());
+  CHECK_FALSE(bench.has_failed());
+}
+
+TEST_CASE("the CDMSN completes no read, and nothing that was refused") {
+  for (const bool reads : {true, false}) {
+    Bench bench({.profile = {.fast_start_burst = 1}});
+    bench.post({.operation = reads ? Operation::read : Operation::send}, 1);
+    bench.write(1);
+    if (!reads) bench.ack({.refused = {0}, .backoff = 20});
+    bench.ack({.flow = 1, .cumulative = 0, .cdmsn = 1});
+    CHECK(bench.completed().empty());
+  }
+}
+
 }  // namespace metaroce::core::test

@@ -107,8 +107,8 @@ void Connection::receive(const wire::Packet& packet, const wire::Route& route, T
     if (data->meth.ack_request) dialogue_.heard(now, context_.profile.ack_delay);
     const uint64_t taken = context_.counters.data_received;
     if (!wiring_->receiver.receive(base, *data, route, output)) fail(Failure::peer_invalid);
-    const bool is_response = base.opcode == Opcode::read_response || base.opcode == Opcode::atomic_response;
-    if (is_response && context_.counters.data_received != taken) wiring_->sender.note_response();
+    if (wire::is_response(base.opcode) && context_.counters.data_received != taken)
+      wiring_->sender.note_response();
   } else if (const auto* const ack = std::get_if<wire::Ack>(&packet.body)) {
     wiring_->sender.receive(base.flow, *ack, route.path);
   } else if (const auto* const cancel = std::get_if<wire::RnrCancel>(&packet.body)) {

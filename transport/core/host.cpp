@@ -1,6 +1,7 @@
 #include "transport/core/host.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace metaroce::core {
 namespace {
@@ -25,9 +26,30 @@ bool walk(Memory& memory, const ScatterList& list, uint64_t offset, size_t size,
 
 }  // namespace
 
-bool Memory::gather(const ScatterList& list, uint64_t offset, std::span<std::byte> bytes) {
-  return walk(*this, list, offset, bytes.size(), Access::local_read,
-              [&](std::byte* from, size_t done, size_t size) { return copy(&bytes[done], from, size); });
+void Blank::seal() const {
+  if (needs_mcrc) wire::seal(packet);
+}
+
+void Blank::fill(const std::byte* from) const {
+  if (needs_mcrc) return wire::fill_and_seal(packet, payload, from);
+  std::memcpy(payload.data(), from, payload.size());
+}
+
+bool Memory::fill(const Blank& blank, const std::byte* from) {
+  if (!copy(blank.payload.data(), from, blank.payload.size())) return false;
+  blank.seal();
+  return true;
+}
+
+bool Memory::gather(const ScatterList& list, uint64_t offset, const Blank& blank) {
+  bool is_sealed = false;
+  const auto move = [&](std::byte* from, size_t done, size_t size) {
+    is_sealed = size == blank.payload.size();
+    return is_sealed ? fill(blank, from) : copy(&blank.payload[done], from, size);
+  };
+  if (!walk(*this, list, offset, blank.payload.size(), Access::local_read, move)) return false;
+  if (!is_sealed) blank.seal();
+  return true;
 }
 
 bool Memory::scatter(const ScatterList& list, uint64_t offset, wire::Bytes bytes) {

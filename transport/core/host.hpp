@@ -33,6 +33,17 @@ class Output {
   ~Output() = default;
 };
 
+// A packet that has its headers, and waits for its payload and mCRC.
+struct Blank {
+  std::span<std::byte> packet;
+  std::span<std::byte> payload;
+  bool needs_mcrc = true;
+
+  // Each finishes the packet: with the payload as it is, or with a copy.
+  void seal() const;
+  void fill(const std::byte* from) const;
+};
+
 // What the QPs of one NIC share.
 struct Nic {
   uint16_t next_entropy = 0;  // §7.1
@@ -49,6 +60,7 @@ class Memory {
   // Null unless the key gives that access to the whole range. The answer is not kept between packets.
   virtual std::byte* find(uint32_t key, uint64_t address, uint64_t length, Access access) = 0;
   virtual bool copy(std::byte* to, const std::byte* from, size_t size) = 0;
+  virtual bool fill(const Blank& blank, const std::byte* from);
   // So that another thread sees no byte before those below it.
   virtual bool copy_rising(std::byte* to, const std::byte* from, size_t size) = 0;
   // Returns the original value.
@@ -56,8 +68,8 @@ class Memory {
                                          uint64_t compare) = 0;
   virtual bool invalidate(uint32_t key) = 0;
 
-  // Both cover `bytes.size()` bytes of the list from `offset`, which the list must have.
-  bool gather(const ScatterList& list, uint64_t offset, std::span<std::byte> bytes);
+  // Both cover a payload's worth of the list from `offset`, which the list must have.
+  bool gather(const ScatterList& list, uint64_t offset, const Blank& blank);
   bool scatter(const ScatterList& list, uint64_t offset, wire::Bytes bytes);
 
  protected:

@@ -5,10 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <queue>
-#include <span>
 #include <vector>
 
-#include "transport/wire/headers.hpp"
+#include "transport/core/host.hpp"
 
 namespace metaroce::core {
 
@@ -38,8 +37,8 @@ class Outbox {
   // False once the piece's message has finished or failed. The rest are for pieces that it holds.
   virtual bool holds(Piece piece) const = 0;
   virtual void describe(Piece piece, Draft& draft) const = 0;
-  // False: the memory is gone. `give_up` then fails the message.
-  virtual bool fill(Piece piece, std::span<std::byte> payload) = 0;
+  // Finishes the packet. False: the memory is gone, and `give_up` then fails the message.
+  virtual bool fill(Piece piece, const Blank& blank) = 0;
   virtual void give_up(Piece piece) = 0;
   virtual void acknowledged(Piece piece) = 0;
   // The peer has not taken the piece, and never will under that FSN.

@@ -13,10 +13,6 @@ using wire::Opcode;
 constexpr uint8_t max_unacknowledged = 128;
 constexpr uint8_t parting_acks = 5;
 
-bool is_response(Opcode opcode) {
-  return opcode == Opcode::read_response || opcode == Opcode::atomic_response;
-}
-
 bool is_empty_write(Opcode opcode, const wire::Data& data) {
   return (opcode == Opcode::write || opcode == Opcode::write_immediate) && data.reth.length == 0;
 }

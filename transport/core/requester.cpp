@@ -1,7 +1,6 @@
 #include "transport/core/requester.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace metaroce::core {
@@ -150,14 +149,12 @@ void Requester::describe(Piece piece, Draft& draft) const {
   }
 }
 
-bool Requester::fill(Piece piece, std::span<std::byte> payload) {
+bool Requester::fill(Piece piece, const Blank& blank) {
   const SendWork& work = at(piece.message).work;
   const uint64_t offset = context_.offset_of(piece.posn);
-  if (!work.inline_data.empty()) {
-    std::memcpy(payload.data(), &work.inline_data[offset], payload.size());
-    return true;
-  }
-  return host_.gather(work.list, offset, payload);
+  if (work.inline_data.empty()) return host_.gather(work.list, offset, blank);
+  blank.fill(&work.inline_data[offset]);
+  return true;
 }
 
 void Requester::acknowledged(Piece piece) {
@@ -170,6 +167,18 @@ void Requester::acknowledged(Piece piece) {
     set_hold(Hold::none);
   }
   if (!entry.has_response && entry.is_done()) finished(piece.message);
+}
+
+void Requester::delivered(wire::Msn cdmsn, uint64_t witness) {
+  // A peer that starts at a later MSN than ours refuses what its CDMSN claims.
+  if (hold_ != Hold::none || !returned_.empty()) return;
+  for (uint64_t message = head_; message < std::min({witness + 1, next_, first_failed_}); ++message) {
+    Entry& entry = at(message);
+    if (entry.is_done()) continue;
+    if (entry.has_response || cdmsn < entry.msn) return;
+    entry.acknowledged = entry.packets;
+    finished(message);
+  }
 }
 
 void Requester::give_back(Piece piece) {

@@ -26,12 +26,15 @@ class Requester final : public Outbox {
   Piece take() override;
   bool holds(Piece piece) const override { return piece.message >= head_ && piece.message < first_failed_; }
   void describe(Piece piece, Draft& draft) const override;
-  bool fill(Piece piece, std::span<std::byte> payload) override;
+  bool fill(Piece piece, const Blank& blank) override;
   void give_up(Piece piece) override { fail(piece.message, Status::local_protection); }
   void acknowledged(Piece piece) override;
   void give_back(Piece piece) override;
   uint64_t backlog() const override { return backlog_ + returned_.size(); }
 
+  // An ack that had news of `witness` says that all up to `cdmsn` is delivered, whatever became of the acks
+  // of other flows (§4.2.4).
+  void delivered(wire::Msn cdmsn, uint64_t witness);
   // A BRNR: the tag waits, and then tries with one packet (§4.10).
   void refused(Piece piece, Duration backoff);
   // An RNR-Cancel.
@@ -73,7 +76,7 @@ class Requester final : public Outbox {
     bool has_response = false;
     bool reported = false;
 
-    bool is_done() const { return has_response ? response.complete() : acknowledged == packets; }
+    bool is_done() const { return has_response ? response.complete() : acknowledged >= packets; }
   };
   enum class Hold : uint8_t { none, waiting, probe_due, probing };
   static constexpr uint64_t no_failure = UINT64_MAX;

@@ -35,12 +35,14 @@ void Responses::describe(Piece piece, Draft& draft) const {
   draft.payload_size = context_.payload_size(entry.source.length, piece.posn);
 }
 
-bool Responses::fill(Piece piece, std::span<std::byte> payload) {
-  if (payload.empty()) return true;
+bool Responses::fill(Piece piece, const Blank& blank) {
+  if (blank.payload.empty()) {
+    blank.seal();
+    return true;
+  }
   const wire::Reth& source = at(piece.message).source;
   const std::byte* const start = memory_.find(source.key, source.address, source.length, Access::remote_read);
-  return start != nullptr &&
-         memory_.copy(payload.data(), start + context_.offset_of(piece.posn), payload.size());
+  return start != nullptr && memory_.fill(blank, start + context_.offset_of(piece.posn));
 }
 
 void Responses::acknowledged(Piece piece) {

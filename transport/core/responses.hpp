@@ -22,7 +22,7 @@ class Responses final : public Outbox {
   Piece take() override;
   bool holds(Piece piece) const override { return piece.message >= head_; }
   void describe(Piece piece, Draft& draft) const override;
-  bool fill(Piece piece, std::span<std::byte> payload) override;
+  bool fill(Piece piece, const Blank& blank) override;
   void give_up(Piece /*piece*/) override { broken_ = true; }
   void acknowledged(Piece piece) override;
   uint64_t backlog() const override { return backlog_ + returned_.size(); }

@@ -211,7 +211,8 @@ bool Sender::emit(Output& output, size_t index, const Sent& sent, Draft& draft) 
   const auto packet = output.reserve(latest_route_, size);
   const auto payload =
       wire::write_headers(packet, context_.base(draft.opcode, index), draft.data, draft.payload_size);
-  if (Outbox& outbox = tag.outbox(sent.is_response); !outbox.fill(sent.piece, payload)) {
+  if (Outbox& outbox = tag.outbox(sent.is_response);
+      !outbox.fill(sent.piece, {packet, payload, output.needs_mcrc})) {
     // A program frees its buffer once the peer says that it has read it, and only the ack may be missing. An
     // empty copy gets that ack from a peer that has the data, and fails the read of one that has not.
     if (context_.is_rc && sent.is_response && meth.retransmission) {
@@ -222,7 +223,6 @@ bool Sender::emit(Output& output, size_t index, const Sent& sent, Draft& draft) 
     tag.settle();
     return false;
   }
-  if (output.needs_mcrc) wire::seal(packet);
   output.commit();
 
   ++context_.counters.data_sent;

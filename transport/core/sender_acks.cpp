@@ -75,12 +75,16 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
   const bool has_backlog = has_outbox_ready();
   uint32_t delivered = 0;
   uint32_t refused = 0;
+  std::optional<uint64_t> witness;
   flow.tracker.apply(
       ack,
       [&](const Sent& sent) {
         ++delivered;
         if (!sent.is_response) held_since_ = never;
-        if (Outbox* const outbox = outbox_of(sent)) outbox->acknowledged(sent.piece);
+        Outbox* const outbox = outbox_of(sent);
+        if (outbox == nullptr) return;
+        outbox->acknowledged(sent.piece);
+        if (!sent.is_response && sent.tag == ack.tag) witness = uint64_t{sent.piece.message};
       },
       [&](const Sent& sent) {
         ++refused;
@@ -90,6 +94,7 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
         held_since_ = never;
         tags_.find(sent.tag)->requester.refused(sent.piece, wire::backoff_time(ack.backoff));
       });
+  if (witness) tags_.find(ack.tag)->requester.delivered(ack.cdmsn, *witness);
   context_.counters.brnr_bits_received += refused;
   context_.counters.ce_reported += ack.ce_count;
   tally(flow, &Traffic::marked, ack.ce_count);

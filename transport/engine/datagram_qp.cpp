@@ -89,7 +89,7 @@ Status DatagramQp::send(const Send& message, Time now, core::Output& output) {
   const uint32_t mtu = bytes_of(interface != nullptr ? active_mtu(*interface) : IBV_MTU_4096);
   if (list.length() + inline_data.size() > mtu) return Status::local_length;
   payload_.resize(list.length());
-  if (!gather(list, 0, payload_)) return Status::local_protection;
+  if (!gather(list, 0, {.payload = payload_, .needs_mcrc = false})) return Status::local_protection;
 
   const metaroce_shim_path& path = message.path;
   const uint32_t dscp =

@@ -111,6 +111,10 @@ bool copy(std::byte* to, const std::byte* from, size_t size) {
   return size == 0 || guarded([=] { std::memcpy(to, from, size); });
 }
 
+bool fill(const core::Blank& blank, const std::byte* from) {
+  return guarded([&] { blank.fill(from); });
+}
+
 bool copy_rising(std::byte* to, const std::byte* from, size_t size) {
   return guarded([=]() mutable {
     for (const std::byte* const end = to + size; to != end;) {

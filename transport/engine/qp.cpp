@@ -112,6 +112,8 @@ std::byte* Qp::find(uint32_t key, uint64_t address, uint64_t length, Access acce
 
 bool Qp::copy(std::byte* to, const std::byte* from, size_t size) { return guard::copy(to, from, size); }
 
+bool Qp::fill(const core::Blank& blank, const std::byte* from) { return guard::fill(blank, from); }
+
 bool Qp::copy_rising(std::byte* to, const std::byte* from, size_t size) {
   return guard::copy_rising(to, from, size);
 }

@@ -26,6 +26,7 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
 
   std::byte* find(uint32_t key, uint64_t address, uint64_t length, core::Access access) override;
   bool copy(std::byte* to, const std::byte* from, size_t size) override;
+  bool fill(const core::Blank& blank, const std::byte* from) override;
   bool copy_rising(std::byte* to, const std::byte* from, size_t size) override;
   std::optional<uint64_t> atomic(core::Operation operation, std::byte* target, uint64_t operand,
                                  uint64_t compare) override;

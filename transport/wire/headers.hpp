@@ -38,6 +38,10 @@ enum class Opcode : uint8_t {
   control = 0xDF,
 };
 
+constexpr bool is_response(Opcode opcode) {
+  return opcode == Opcode::read_response || opcode == Opcode::atomic_response;
+}
+
 // §8.1: opcode 8, reserved 8, version 4, flow 12, destination QP 32, source QP 32.
 struct Base {
   Opcode opcode{};
