@@ -87,4 +87,14 @@ TEST_CASE("a retired flow comes back at its next FSN, on a new source port") {
   CHECK(revived.route.entropy != port);
 }
 
+TEST_CASE("a QP in a crowd gathers its window on one flow a plane, once nothing is in flight") {
+  Bench bench({.profile = {.fwnd_max = 10, .fast_start_window = 24}, .planes = 2});
+  const Packets packets = bench.write(24);
+  bench.connection.gather_flows();
+  CHECK(bench.windows() == "4 4 4 4 4 4");
+  bench.ack_each(packets);
+  bench.connection.gather_flows();
+  CHECK(bench.windows() == "10 10 0 0 2 2");
+}
+
 }  // namespace metaroce::core::test

@@ -61,6 +61,9 @@ class Connection {
   // Repairs what is lost, sends at most `budget` new packets, and returns how many those were.
   uint32_t transmit(Time now, Output& output, uint32_t budget);
   bool can_send() const { return is_connected() && wiring_->sender.can_send(); }
+  // Many QPs wait to send the same way. Together they cover the paths, so this one, which is connected, may
+  // as well fill its batches on one flow a plane.
+  void gather_flows() { wiring_->sender.gather_flows(); }
   Time deadline() const;
   void expire(Time now);
 

@@ -25,6 +25,8 @@ Sender::Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* 
     flows_[i].entropy = context.nic.next_entropy++;
     flows_[i].plane = planes.home(i);
   }
+  // With an odd stride, the first flows of many QPs use every source port.
+  if (flows_.size() % 2 == 0) ++context.nic.next_entropy;
   adjust_pacer();
 }
 

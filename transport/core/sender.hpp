@@ -23,6 +23,9 @@ class Sender {
   uint32_t transmit(Output& output, uint32_t budget);
   // Whether `transmit` has a new packet to send.
   bool can_send() const;
+  void gather_flows() {
+    if (!window_.is_starting() && is_idle()) window_.gather();
+  }
 
   void receive(size_t flow, const wire::Ack& ack, const wire::Path& path);
   void receive(const wire::RnrCancel& cancel);

@@ -148,6 +148,22 @@ void Window::restrict(uint32_t flows) {
   set_total(total);
 }
 
+void Window::gather() {
+  for (size_t plane = 0; plane < std::min(planes_, usable_); ++plane) {
+    size_t largest = plane;
+    for (size_t flow = plane; flow < usable_; flow += planes_) {
+      if (windows_[flow] > windows_[largest]) largest = flow;
+    }
+    for (size_t flow = plane; flow < usable_; flow += planes_) {
+      const uint32_t moved =
+          std::min<uint32_t>(windows_[flow], context_.profile.fwnd_max - windows_[largest]);
+      resize(flow, windows_[flow] - moved);
+      resize(largest, windows_[largest] + moved);
+    }
+  }
+  chosen_.reset();
+}
+
 void Window::set(size_t flow, uint32_t window) {
   if (flow < usable_) resize(flow, std::min(window, context_.profile.fwnd_max));
 }

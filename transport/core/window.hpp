@@ -40,6 +40,8 @@ class Window {
   void set_rate_hint(uint32_t gbps, Duration qp_rtt);
   // The peer has only this many flows. The others' windows move to them.
   void restrict(uint32_t flows);
+  // Moves each plane's windows to the flow that has the largest.
+  void gather();
 
   // For a controller. Both keep the windows within their bounds.
   void set(size_t flow, uint32_t window);

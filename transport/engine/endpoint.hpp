@@ -32,6 +32,7 @@ class Endpoint {
   virtual bool awaits_answer() const { return false; }
   virtual uint64_t bytes_in_flight() const { return 0; }
   virtual Duration round_trip() const { return {}; }
+  virtual void gather_flows() {}
   virtual Time deadline() const { return core::never; }
   virtual void expire(Time /*now*/) {}
   // The program is leaving, so nothing may wait for it.

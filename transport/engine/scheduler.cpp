@@ -8,6 +8,8 @@ namespace {
 // The budget, for each of these that the round trip lasts.
 constexpr uint64_t budget_bytes = 1 << 20;
 constexpr Duration budget_time = std::chrono::microseconds(500);
+// This many QPs spread their traffic over the paths, even with one flow each.
+constexpr uint32_t crowd = 64;
 
 bool has_room(const Destination& destination) {
   if (destination.queue.empty()) return false;
@@ -80,6 +82,7 @@ Endpoint* Scheduler::next() {
     Endpoint* const endpoint = destination.queue.front();
     destination.queue.pop();
     endpoint->books.is_queued = false;
+    if (destination.queue.size() >= crowd) endpoint->gather_flows();
     return endpoint;
   }
   return nullptr;
