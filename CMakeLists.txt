@@ -25,6 +25,7 @@ add_subdirectory(tools/python)
 add_subdirectory(tools/wireshark)
 add_subdirectory(tools/sim)
 add_subdirectory(examples)
+add_subdirectory(tools/manual)
 
 if(METAROCE_TESTS)
   enable_testing()
