@@ -34,7 +34,7 @@ This package holds the headers, manual pages and examples.
 %package tools
 Summary:        Lab, benchmarks and compliance suite for MetaRoCE
 Requires:       %{name}%{?_isa} = %{version}-%{release}
-Requires:       ethtool, iproute, iproute-tc, nftables, python3, util-linux
+Requires:       ethtool, iproute, iproute-tc, libpcap, nftables, python3, util-linux
 Recommends:     iperf3, perftest
 
 %description tools %{about}

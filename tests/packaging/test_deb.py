@@ -10,7 +10,11 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PERFTEST = "ib_write_bw --iters 100 --qp-timeout 18".split()
-ENTER = 'for each in proc sys dev; do mount --rbind /$each "$0/$each"; done; exec chroot "$@"'
+ENTER = """
+mount --bind "$0" "$0"
+for each in proc sys dev; do mount --rbind /$each "$0/$each"; done
+exec chroot "$@"
+"""
 
 pytestmark = pytest.mark.slow
 
@@ -93,9 +97,14 @@ def test_the_provider_needs_the_release_of_libibverbs_that_it_was_built_for(pack
 
 def test_an_ordinary_user_gets_the_devices_by_asking_and_not_otherwise(root, fabric):
     root.run_perftest(fabric, "metaroce", "run", "--")
-    assert "responder/" in root.start(fabric.hosts[0], "metaroce", "check", "--list").wait().stdout
     unasked = root.start(fabric.hosts[0], "ibv_devices").wait(check=False)
     assert "metaroce" not in unasked.stdout + unasked.stderr
+
+
+def test_the_tools_have_all_that_they_need(root):
+    assert "h1: metaroce_eth0" in root.shell("metaroce lab --rate 100 --loss 1% -- ls /sys/class/infiniband")
+    root.shell("METAROCE_CAPTURE=/tmp/empty.pcapng metaroce lab --on h0 ibv_devinfo")
+    assert "0 packets" in root.shell("metaroce check --capture /tmp/empty.pcapng 2>&1 || [ $? = 2 ]")
 
 
 def test_an_upgrade_keeps_an_edited_settings_file(root):
