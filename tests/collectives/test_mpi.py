@@ -54,6 +54,12 @@ def test_eight_ranks_with_loss(make_fabric, start, reports, loss):
     assert reports.total("resent") > 0
 
 
+@pytest.mark.slow
+def test_sixty_four_ranks(make_fabric, start, reports):
+    jobs = [f"{operation}:{size}" for operation in OPERATIONS[:2] for size in (256, MIB)]
+    check(start(make_fabric(hosts=64), jobs), jobs, 64, reports, timeout=600)
+
+
 def test_eight_ranks_while_a_plane_dies(make_fabric, start, reports):
     fabric = make_fabric(hosts=8, planes=2)
     jobs = [f"allreduce:{MIB}", f"alltoall:{MIB}:1", f"allreduce:{MIB}:1"]
