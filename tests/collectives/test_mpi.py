@@ -57,7 +57,8 @@ def test_eight_ranks_with_loss(make_fabric, start, reports, loss):
 @pytest.mark.slow
 def test_sixty_four_ranks(make_fabric, start, reports):
     jobs = [f"{operation}:{size}" for operation in OPERATIONS[:2] for size in (256, MIB)]
-    check(start(make_fabric(hosts=64), jobs), jobs, 64, reports, timeout=600)
+    env = {"METAROCE_QP_TIMEOUT": "10s"}  # 64 ranks that spin may share 2 cores.
+    check(start(make_fabric(hosts=64), jobs, env=env), jobs, 64, reports, timeout=600)
 
 
 def test_eight_ranks_while_a_plane_dies(make_fabric, start, reports):

@@ -149,6 +149,7 @@ TEST_CASE("A fault names its place and what is allowed") {
       {"rto_min = 200us", "go in quotes"},
       {"sack_mode = 'later'", R"(it must be "immediate", "delayed" or "off")"},
       {"link = 'dpdk'", R"(it must be "udp")"},
+      {"least_mtu = 1500", "a power of two from 256 to 8192"},
       {"log = true", "it must be a file's name"},
       {"planes = ['10.0.0.1']", "prefixes such as"},
       {"planes = ['10.0.0.0/8', '10.0.0.1/8']", "different prefixes"},

@@ -81,8 +81,9 @@ struct Profile {
   Duration hrnr_backoff = std::chrono::microseconds(5120);
   uint32_t responder_reads = 1024;  // Reads and atomics in progress.
 
-  bool send_last = true;    // §8.8.3
-  bool rc_ordering = true;  // RC QPs keep RC's promises about memory.
+  uint32_t least_mtu = 256;  // For programs that fix a small `path_mtu`.
+  bool send_last = true;     // §8.8.3
+  bool rc_ordering = true;   // RC QPs keep RC's promises about memory.
   uint32_t data_dscp = 24;
   uint32_t ack_dscp = 46;
 };

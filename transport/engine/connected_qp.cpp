@@ -105,15 +105,17 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
   const wire::Address destination = peering.paths.front().remote;
   if (peering.paths.size() == 1)
     peering.paths = ports.spread(peering.paths.front(), pd_.nic.engine->settings().planes);
+  core::Profile profile = profile_for(destination);
+  if (addresses.traffic_class() != 0) profile.data_dscp = addresses.traffic_class() >> 2;
+  peering.mtu = std::max(peering.mtu, profile.least_mtu);
   for (const wire::Path& path : peering.paths) {
     if (ports.carries(path, peering.mtu)) continue;
     log_misfit(path, peering.mtu);
     return EINVAL;
   }
 
-  core::Profile& profile = connection_.profile() = profile_for(destination);
-  if (addresses.traffic_class() != 0) profile.data_dscp = addresses.traffic_class() >> 2;
   peering.controller = find_controller(profile.controller);
+  connection_.profile() = std::move(profile);
   connection_.connect(peering, now());
   board.scheduler().join(*this, {destination, link::slot_of(peering.peer)});
   ports_changed(ports);

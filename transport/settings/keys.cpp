@@ -132,6 +132,7 @@ const std::vector<Key<Profile>>& profile_keys() {
       key("hrnr_backoff", &Profile::hrnr_backoff, short_time),
       key("responder_reads", &Profile::responder_reads, Count{1, 32767}),
 
+      key("least_mtu", &Profile::least_mtu, PowerOfTwo{{256, 8192}}),
       key("send_last", &Profile::send_last, Flag{}),
       key("rc_ordering", &Profile::rc_ordering, Flag{}),
       key("data_dscp", &Profile::data_dscp, dscp),

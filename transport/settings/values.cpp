@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 
@@ -74,6 +75,15 @@ std::optional<uint32_t> Count::read(const Written& written) const {
 
 std::string Count::allowed() const {
   return "a whole number from " + text_of(least) + " to " + text_of(most);
+}
+
+std::optional<uint32_t> PowerOfTwo::read(const Written& written) const {
+  const auto value = Count::read(written);
+  return value && std::has_single_bit(*value) ? value : std::nullopt;
+}
+
+std::string PowerOfTwo::allowed() const {
+  return "a power of two from " + std::to_string(least) + " to " + std::to_string(most);
 }
 
 std::optional<double> Number::read(const Written& written) const {

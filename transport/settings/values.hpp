@@ -33,6 +33,11 @@ struct Count {
   uint32_t most;
 };
 
+struct PowerOfTwo : Count {
+  std::optional<uint32_t> read(const Written& written) const;
+  std::string allowed() const;
+};
+
 struct Number {
   std::optional<double> read(const Written& written) const;
   Value show(double value) const { return value; }

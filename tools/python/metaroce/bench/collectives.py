@@ -45,9 +45,13 @@ def gloo(fabric: Fabric, folder: Path, jobs: Command, ours: perftest.Settings | 
     return [host.start([*argv, folder, host.index, len(fabric.hosts), *jobs], ours) for host in fabric.hosts]
 
 
-def measure(library: Library, operation: str, tcp: str | None, fabric: Fabric, seconds: int) -> Sample:
+def measure(
+    library: Library, operation: str, transport: str | perftest.Settings, fabric: Fabric, seconds: int
+) -> Sample:
+    """`transport` is TCP's congestion control, or settings for MetaRoCE."""
+    tcp, tuning = (transport, {}) if isinstance(transport, str) else (None, transport)
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as reports:
-        settings = {"METAROCE_REPORT": f"{reports}/%p.json"} | perftest.planes_of(fabric)
+        settings = {"METAROCE_REPORT": f"{reports}/%p.json"} | perftest.planes_of(fabric) | tuning
         for host in fabric.hosts if tcp else []:
             gateway = address(host.index, last=GATEWAY)
             host.node.batch("ip", [f"route replace 10.0.0.0/16 via {gateway} congctl {tcp}"])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypedDict
 
 from metaroce import Error
-from metaroce.bench.row import Figure, Row, Sample, Target, Trial
+from metaroce.bench.row import OURS, Figure, Row, Sample, Target, Trial
 from metaroce.lab import Unavailable
 
 Rounds = dict[int, float]
@@ -100,6 +100,8 @@ def judge(target: Target, figures: dict[Figure, Rounds], repeats: int) -> Target
     else:
         what = figure.metric if of == 1 else f"{quantity}, share of {of:g} Gbit/s"
         references = dict.fromkeys(range(repeats), of)
+    if figure.who != OURS:
+        what = f"{figure.who}, {what}"
     rounds = figures.get(figure, {})
     ratios = [value / references[number] for number, value in rounds.items() if references.get(number)]
     value = statistics.median(ratios) if len(ratios) == repeats else None
