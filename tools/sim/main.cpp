@@ -28,6 +28,7 @@ constexpr std::array cases{
     Case{"incast-64", 64, {Pattern::incast, 4 << 20}},
     Case{"all-to-all-1024", 1024, {Pattern::all_to_all, 128 << 10, 16, 32}},
     Case{"incast-1024", 1024, {Pattern::incast, 1 << 20}},
+    Case{"all-pairs-1024", 1024, {Pattern::all_to_all, 16 << 10, 64}},
 };
 
 struct Fault {
