@@ -66,6 +66,8 @@ def test_another_release_with_the_same_private_abi_is_explained(fabric, metaroce
     argv = [metaroce, "run", "--", "ibv_devinfo"]
     line = our_line(fabric.hosts[0].run(argv, {"LD_LIBRARY_PATH": scratch}, check=False))
     assert "libibverbs.so.1.14.38.0" in line and "build metaroce again" in line
+    doctor = fabric.hosts[0].run([metaroce, "doctor"], {"LD_LIBRARY_PATH": scratch}, check=False)
+    assert doctor.returncode == 1 and "libibverbs.so.1.14.38.0" in doctor.stdout
 
 
 @pytest.fixture

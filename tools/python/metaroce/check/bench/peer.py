@@ -8,12 +8,15 @@ from typing import Any
 
 from ..outcome import Failure, equal
 from ..packet import RESPONSES, WRITES, Ack, Data, Op, Status, vector
-from ..serial import Counter, wrap
+from ..serial import Counter, distance, wrap
 from .exchange import Connection
 from .sender import Sender
 from .verbs import Memory, Queue, Wr
 from .wire import Path, Route
 
+# The peer cannot see how long a packet took from its timestamp to the wire. A device may stamp a whole
+# burst before it builds the first packet (§4.5.2).
+STAMP_TO_WIRE = 0.0005
 OPEN_RATE = 800  # Gbit/s: a hint that limits nothing.
 
 
@@ -44,6 +47,8 @@ class Peer(Sender):
         self.distance = 0.02
         # Whether the echo also leaves out the time for which the peer held the ack.
         self.punctual = False
+        self._quickest: Data | None = None  # From its timestamp to its arrival.
+        self._slowest_echoed: Data | None = None
         self._cdmsn = defaultdict(lambda: 0xFFFF, {tag: wrap(psn - 1) for tag, psn in sq_psns.items()})
         self._posns: dict[tuple[int, int], set[int]] = defaultdict(set)
         self._sizes: dict[tuple[int, int], int] = {}  # In packets.
@@ -53,9 +58,18 @@ class Peer(Sender):
         flow.latest = p
         if p.t:  # Unless the case was waiting for it, somebody stalled.
             self.trace.upset()
+        if self._quickest is None or self._slower_by(p, self._quickest) < 0:
+            self._quickest = p
+        if self._slowest_echoed and self._slower_by(self._slowest_echoed, self._quickest) > STAMP_TO_WIRE:
+            self.trace.upset()  # The device measured a longer round trip than the case meant it to.
         place = flow.fsns.advance(p.fsn)
         (self.resent if place in flow.seen else self.fresh).append(p)
         flow.seen.add(place)
+
+    def _slower_by(self, p: Data, other: Data) -> float:
+        """How many seconds longer it took from its timestamp to here."""
+        stamped = distance(p.timestamp, other.timestamp, 32) / self.connection.clock_ghz
+        return (p.via.time - other.via.time - stamped) / 1e9
 
     def take(self, count: int, what: str = "") -> list[Data]:
         """The next new packets, unacknowledged."""
@@ -207,6 +221,8 @@ class Peer(Sender):
             # A sender may tell by the echo which copy got through, so here the delay is real.
             time.sleep(max(0, age - (time.time_ns() - p.via.time) / 1e9))
             return p.timestamp
+        if self.punctual and (self._slowest_echoed is None or self._slower_by(p, self._slowest_echoed) > 0):
+            self._slowest_echoed = p
         held = time.time_ns() - p.via.time if self.punctual else 0
         return wrap(p.timestamp + int((held - age * 1e9) * self.connection.clock_ghz), 32)
 

@@ -7,6 +7,7 @@ real delay, of which the peer knows an upper bound; so each verdict allows for t
 import time
 
 from ...bench.agent import Settings
+from ...bench.peer import STAMP_TO_WIRE
 from ...bench.pipe import BATCH_BYTES, Pipe
 from ...bench.setup import Bench, Plan
 from ...case import case
@@ -16,9 +17,6 @@ MTU = 4096
 BATCH = BATCH_BYTES // MTU
 STEP = 8  # Packets to an ack.
 START = 200
-# The peer cannot see how long a packet took from its timestamp to the wire. A device may stamp a whole
-# burst before it builds the first packet (§4.5.2).
-STAMP_TO_WIRE = 0.0005
 
 
 def _settings(alpha: float = 1 / 256, **others: float) -> Settings:
