@@ -12,4 +12,10 @@ add_library(hybla MODULE hybla.c)
 target_include_directories(hybla PRIVATE ${PROJECT_SOURCE_DIR}/transport/core)
 set_target_properties(hybla PROPERTIES PREFIX "")
 
-install(FILES hybla.c peer.h tags.c write.c DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples COMPONENT development)
+add_library(loopback MODULE loopback_backend.c)
+target_include_directories(loopback PRIVATE ${PROJECT_SOURCE_DIR}/provider/shim)
+target_include_directories(loopback SYSTEM PRIVATE ${IBVERBS_INCLUDE_DIRS})
+set_target_properties(loopback PROPERTIES PREFIX "")
+
+install(FILES hybla.c loopback_backend.c peer.h tags.c write.c
+  DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples COMPONENT development)

@@ -9,9 +9,10 @@ add_library(metaroce_kernel_model STATIC
   devices.cpp
   tree.cpp
 )
-target_link_libraries(metaroce_kernel_model PUBLIC metaroce_wire)
+target_link_libraries(metaroce_kernel_model PUBLIC metaroce_shim_loader metaroce_wire)
 
 add_library(metaroce-kernel-abi MODULE
+  backends.cpp
   cm/addresses.cpp
   cm/carrier.cpp
   cm/channel.cpp
@@ -29,7 +30,6 @@ add_library(metaroce-kernel-abi MODULE
 )
 target_link_libraries(metaroce-kernel-abi PRIVATE
   metaroce_kernel_model metaroce_interfaces metaroce_monitor metaroce_settings)
-target_include_directories(metaroce-kernel-abi SYSTEM PRIVATE ${IBVERBS_INCLUDE_DIRS})
 target_link_options(metaroce-kernel-abi PRIVATE
   LINKER:--as-needed,--no-undefined,-z,nodelete "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 

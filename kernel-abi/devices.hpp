@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "provider/shim/loader.hpp"
 #include "transport/link/interfaces.hpp"
 
 namespace metaroce::kernel_abi {
@@ -14,12 +15,25 @@ namespace metaroce::kernel_abi {
 constexpr size_t gid_table_length = 32;
 constexpr char device_prefix[] = "metaroce_";
 
+struct Backend {
+  bool is_built_in() const { return file == shim::built_in; }
+
+  std::string file = shim::built_in;
+  metaroce_shim_ops ops{.name = shim::built_in};  // The built-in one's entries are in the provider.
+};
+
 struct Device {
   link::Interface interface;
   std::array<uint8_t, 8> guid{};
   std::array<wire::Address, gid_table_length> gids{};  // An unused entry is all zeros.
+  Backend backend;
+  std::string beneath;      // The name of the device that this one is stacked on.
+  bool is_beneath = false;  // Another is stacked on this one.
 
-  std::string name() const { return device_prefix + interface.name; }
+  std::string name() const {
+    return device_prefix + interface.name + (is_beneath ? std::string("_") + backend.ops.name : "");
+  }
+  shim::Binding binding() const { return {backend.file, interface.name, beneath}; }
   std::optional<uint8_t> gid_index(const wire::Address& address) const;
 };
 

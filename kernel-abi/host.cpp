@@ -2,31 +2,48 @@
 
 #include <mutex>
 
+#include "kernel-abi/backends.hpp"
 #include "kernel-abi/per_process.hpp"
 #include "transport/settings/settings.hpp"
 
 namespace metaroce::kernel_abi {
 namespace {
 
-std::vector<std::string> wanted_interfaces() {
+settings::Settings settings_or_defaults() {
   try {
-    return settings::load().devices;
+    return settings::load();
   } catch (const settings::Error&) {
     return {};  // Opening any device then fails, and says why.
   }
 }
 
 struct Host {
+  explicit Host(const settings::Settings& settings = settings_or_defaults())
+      : table(settings.devices), backends(settings.backends) {}
+
   std::mutex mutex;
-  DeviceTable table{wanted_interfaces()};
+  DeviceTable table;
+  Backends backends;
+};
+
+// A back end may look at the kernel's devices while it is loaded or probes, and then sees none of ours.
+struct Listing {
+  Listing() { is_running = true; }
+  Listing(const Listing&) = delete;
+  ~Listing() { is_running = false; }
+
+  static inline thread_local bool is_running = false;
 };
 
 }  // namespace
 
 std::vector<Device> current_devices() {
+  if (Listing::is_running) return {};
+  const Listing listing;
   Host& host = per_process<Host>();
   const std::lock_guard lock(host.mutex);
-  return host.table.update(link::list_interfaces(link::Speeds::skip), link::default_route_interface);
+  return host.backends.assign(
+      host.table.update(link::list_interfaces(link::Speeds::skip), link::default_route_interface));
 }
 
 }  // namespace metaroce::kernel_abi

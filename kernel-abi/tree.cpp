@@ -13,6 +13,7 @@ using Kind = Node::Kind;
 
 // Far above the numbers that a kernel gives its own devices.
 constexpr long first_uverbs_number = 10000;
+constexpr long first_uverbs_number_beneath = 1'000'000'000;
 
 // Is told the whole tree, leaf by leaf, and keeps what lies at one path.
 class Finder {
@@ -26,6 +27,8 @@ class Finder {
   }
 
   bool is_inside(const std::string& folder) const { return wanted_.starts_with(folder + '/'); }
+
+  bool is_at(const std::string& path) const { return wanted_ == path; }
 
   void file(const std::string& path, const std::string& line) { add(path, Kind::file, line + '\n'); }
 
@@ -76,10 +79,30 @@ void describe_port(Finder& tree, const std::string& port, const Device& device) 
   }
 }
 
+// Only the one that is asked for is read.
+void describe_backend_counters(Finder& tree, const std::string& port, const Device& device) {
+  const metaroce_shim_ops& ops = device.backend.ops;
+  if (ops.list_counters == nullptr) return;
+  const shim::Binding binding = device.binding();
+  const metaroce_shim_device asked = binding.device();
+  std::vector<std::string> names;
+  const auto add = [](void* list, const char* name) {
+    static_cast<decltype(names)*>(list)->emplace_back(name);
+  };
+  ops.list_counters(&asked, add, &names);
+  for (const std::string& name : names) {
+    const std::string path = port + (name.starts_with("port_") ? "/counters/" : "/hw_counters/") += name;
+    uint64_t value = 0;
+    if (tree.is_at(path) && ops.read_counter(&asked, name.c_str(), &value) != 0) continue;
+    tree.file(path, std::to_string(value));
+  }
+}
+
 void describe_counters(Finder& tree, const std::string& port, const Device& device, CountersOf counters_of) {
   const std::string standard = port + "/counters";
   const std::string own = port + "/hw_counters";
   if (!tree.enter(standard) && !tree.enter(own)) return;
+  if (!device.backend.is_built_in()) return describe_backend_counters(tree, port, device);
   const bool is_read = tree.is_inside(standard) || tree.is_inside(own);
   const core::Counters counters = is_read ? counters_of(device.interface.name) : core::Counters();
   // InfiniBand counts data in words of four bytes.
@@ -94,7 +117,8 @@ void describe_counters(Finder& tree, const std::string& port, const Device& devi
 }
 
 void describe(Finder& tree, const Device& device, CountersOf counters_of) {
-  const std::string uverbs = "/uverbs" + std::to_string(first_uverbs_number + device.interface.index);
+  const long first = device.is_beneath ? first_uverbs_number_beneath : first_uverbs_number;
+  const std::string uverbs = "/uverbs" + std::to_string(first + device.interface.index);
   tree.add(device_nodes + uverbs, Kind::uverbs);
   tree.file(verbs_class + uverbs + "/ibdev", device.name());
   tree.file(verbs_class + uverbs + "/abi_version", "1");
@@ -107,6 +131,7 @@ void describe(Finder& tree, const Device& device, CountersOf counters_of) {
   tree.file(root + "/node_guid", in_groups(device.guid));
   tree.file(root + "/sys_image_guid", in_groups(device.guid));
   tree.file(root + "/node_desc", "MetaRoCE on " + device.interface.name);
+  tree.file(root + "/backend", device.binding().text());
   tree.file(root + "/device/numa_node", "-1");
   tree.add(root + "/device/net/" + device.interface.name, Kind::folder);
   tree.add(root + "/device/infiniband_verbs" + uverbs, Kind::folder);

@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "provider/cq.hpp"
+#include "provider/host.hpp"
 
 namespace metaroce::provider {
 namespace {
@@ -45,7 +46,8 @@ void raise_async_event(void* context, ibv_event_type type, void* cookie) {
   static_cast<Context*>(context)->async_events.push(element, type);
 }
 
-constexpr metaroce_shim_events shim_events{raise_completion_event, raise_async_event};
+constexpr metaroce_shim_host host{
+    sizeof(metaroce_shim_host), raise_completion_event, raise_async_event, visit_planes, visit_profile, warn};
 
 Context* make_context(ibv_context* verbs) { return new Context(*verbs); }
 
@@ -57,8 +59,8 @@ int query_device(ibv_context* verbs, const ibv_query_device_ex_input*, ibv_devic
   attr.orig_attr.phys_port_cnt = 1;
   attr.phys_port_cnt_ex = 1;
   attr.device_cap_flags_ex = attr.orig_attr.device_cap_flags;
-  attr.completion_timestamp_mask = UINT64_MAX;
-  attr.hca_core_clock = 1'000'000;  // In kHz: a tick is a nanosecond.
+  attr.hca_core_clock = context_of(verbs).limits.clock_khz;
+  attr.completion_timestamp_mask = attr.hca_core_clock ? UINT64_MAX : 0;
   std::memset(out, 0, size);
   std::memcpy(out, &attr, std::min(size, sizeof attr));
   return 0;
@@ -67,7 +69,8 @@ int query_device(ibv_context* verbs, const ibv_query_device_ex_input*, ibv_devic
 int query_port(ibv_context* verbs, uint8_t port, ibv_port_attr* attr) {
   require(port == only_port);
   const Context& context = context_of(verbs);
-  check(context.shim.query_port(context.nic, attr));
+  *attr = {};
+  check(context.shim.query_port(context.nic, attr, sizeof *attr));
   attr->gid_tbl_len = GidTable::length;
   attr->pkey_tbl_len = 1;
   return 0;
@@ -76,6 +79,7 @@ int query_port(ibv_context* verbs, uint8_t port, ibv_port_attr* attr) {
 int query_rt_values(ibv_context* verbs, ibv_values_ex* values) {
   require((values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) == 0);
   const Context& context = context_of(verbs);
+  require(context.limits.clock_khz != 0, EOPNOTSUPP);
   // Programs expect all the ticks in `tv_nsec`, as hardware providers put them.
   if (values->comp_mask) values->raw_clock = {0, static_cast<long>(context.shim.read_clock(context.nic))};
   return 0;
@@ -92,13 +96,26 @@ Context::Context(ibv_context& verbs)
       async_write_end_(open_async_pipe(verbs)),
       async_events(verbs.async_fd, async_write_end_.fd, sink_.fd, sizeof(ib_uverbs_async_event_desc)) {
   std::array<char, 512> message{};
-  const char* interface = verbs.device->name + device_prefix.size();
-  if (const int error = shim.open(interface, &shim_events, this, &nic, message.data(), message.size())) {
+  const shim::Binding binding = binding_of(*verbs.device);
+  const metaroce_shim_device device = binding.device();
+  shim = ops_of(binding);
+  if (const int error = shim.open(&device, &host, this, &nic, message.data(), message.size() - 1)) {
     // Programs report only that the device did not open.
-    std::fprintf(stderr, "metaroce: %s\n", message.data());
+    std::fprintf(stderr, "metaroce: %s\n", message[0] ? message.data() : std::strerror(error));
     throw Refusal{error};
   }
   shim.query_limits(nic, &limits);
+  // What has no entry is not advertised.
+  if (!shim.read_clock) limits.clock_khz = 0;
+  if (!shim.alloc_window) {
+    limits.device.max_mw = 0;
+    limits.device.device_cap_flags &= ~(IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2A |
+                                        IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS);
+  }
+  limits.device.device_cap_flags &= ~(IBV_DEVICE_XRC | IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_RESIZE_MAX_WR);
+  limits.device.max_mcast_grp = limits.device.max_mcast_qp_attach = limits.device.max_total_mcast_qp_attach =
+      0;
+  if (!shim.create_srq) limits.device.max_srq = 0;
   verbs.num_comp_vectors = 1;
 }
 

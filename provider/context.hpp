@@ -4,17 +4,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <string_view>
 
+#include "provider/backend.hpp"
 #include "provider/event_queue.hpp"
 #include "provider/gid_table.hpp"
 #include "provider/private_abi.hpp"
-#include "provider/shim/metaroce_shim.h"
 #include "provider/use.hpp"
 
 namespace metaroce::provider {
-
-inline constexpr std::string_view device_prefix = "metaroce_";
 
 struct Qp;
 
@@ -37,9 +34,9 @@ class Context {
   // The queue of a completion channel, shared by the CQs that use it.
   std::shared_ptr<EventQueue> events_of(const ibv_comp_channel& channel);
 
-  const metaroce_shim_ops& shim = *metaroce_shim_software();
+  metaroce_shim_ops shim{};
   metaroce_shim_nic* nic = nullptr;
-  metaroce_shim_limits limits{};
+  metaroce_shim_limits limits{.size = sizeof limits};
   GidTable gids;
   EventQueue async_events;
   UseCount pds{0}, mrs{0}, mws{0}, ahs{0}, cqs{0}, srqs{0}, qps{0};

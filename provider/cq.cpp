@@ -54,7 +54,8 @@ Result read_field(ibv_cq_ex* cq) {
 
 uint64_t read_wallclock(ibv_cq_ex* cq) {
   const Context& context = context_of(cq->context);
-  const uint64_t age = context.shim.read_clock(context.nic) - cq_of(cq).current_time;
+  const uint64_t ticks = context.shim.read_clock(context.nic) - cq_of(cq).current_time;
+  const auto age = static_cast<uint64_t>(static_cast<double>(ticks) * 1e6 / context.limits.clock_khz);
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count() - age;
 }
 
@@ -62,7 +63,9 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
   require((attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) == 0, EOPNOTSUPP);
   require(!attr->comp_mask || (attr->flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0, EOPNOTSUPP);
   require((attr->wc_flags & ~(IBV_WC_STANDARD_FLAGS | timestamp_fields)) == 0, EOPNOTSUPP);
-  Cq* cq = make_cq(context, attr->cqe, attr->channel, attr->comp_vector, attr->wc_flags & timestamp_fields);
+  const bool timestamps = attr->wc_flags & timestamp_fields;
+  require(!timestamps || context_of(context).limits.clock_khz != 0, EOPNOTSUPP);
+  Cq* cq = make_cq(context, attr->cqe, attr->channel, attr->comp_vector, timestamps);
   cq->start_poll = start_poll;
   cq->next_poll = next_poll;
   cq->end_poll = [](ibv_cq_ex* polled) { cq_of(polled).polling.unlock(); };
@@ -77,7 +80,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
   cq->read_sl = read_field<&ibv_wc::sl>;
   cq->read_dlid_path_bits = read_field<&ibv_wc::dlid_path_bits>;
   cq->read_completion_ts = [](ibv_cq_ex* polled) { return cq_of(polled).current_time; };
-  cq->read_completion_wallclock_ns = read_wallclock;
+  if (context_of(context).limits.clock_khz != 0) cq->read_completion_wallclock_ns = read_wallclock;
   return cq;
 }
 
@@ -95,7 +98,7 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) {
 int resize_cq(ibv_cq* verbs, int depth) {
   Cq& cq = cq_of(verbs);
   check_depth(context_of(cq.context), depth);
-  check(cq.shim->resize_cq(cq.nic_cq, depth));
+  check(if_offered(cq.shim->resize_cq, cq.nic_cq, depth));
   cq.cqe = depth;
   return 0;
 }

@@ -17,7 +17,7 @@ namespace {
 bool foreign(const ibv_qp* qp) { return !is_ours(qp->context->device); }
 
 int check_service(const ibv_qp* qp, uint32_t service) {
-  if (foreign(qp)) return EOPNOTSUPP;
+  if (foreign(qp) || !context_of(qp->context).shim.bind_service) return EOPNOTSUPP;
   return qp->qp_type == IBV_QPT_UD && service >> 31 ? 0 : EINVAL;
 }
 
@@ -36,7 +36,7 @@ int metarocedv_query_device(ibv_context* context, metarocedv_device_attr* attr, 
 
 int metarocedv_drain(ibv_context* context, const ibv_gid* local, bool drained) {
   if (!is_ours(context->device)) return EOPNOTSUPP;
-  return context_of(context).shim.drain(context_of(context).nic, local, drained);
+  return if_offered(context_of(context).shim.drain, context_of(context).nic, local, drained);
 }
 
 int metarocedv_set_qp_option(ibv_qp* qp, const char* key, const char* value, char* message,
@@ -49,7 +49,7 @@ int metarocedv_set_qp_option(ibv_qp* qp, const char* key, const char* value, cha
   message[0] = '\0';
   if (foreign(qp)) return EOPNOTSUPP;
   if (!key || !value || qp->qp_type == IBV_QPT_UD) return EINVAL;
-  return qp_of(qp).shim->set_qp_option(qp_of(qp).nic_qp, key, value, message, message_size);
+  return if_offered(qp_of(qp).shim->set_qp_option, qp_of(qp).nic_qp, key, value, message, message_size);
 }
 
 int metarocedv_set_completion_order(ibv_qp* qp, unsigned unordered) {
@@ -58,7 +58,7 @@ int metarocedv_set_completion_order(ibv_qp* qp, unsigned unordered) {
   const bool receives = unordered & METAROCEDV_UNORDERED_RECEIVES;
   if (unordered & ~(METAROCEDV_UNORDERED_SENDS | METAROCEDV_UNORDERED_RECEIVES)) return EINVAL;
   if (qp->qp_type == IBV_QPT_UD) return EINVAL;
-  return qp_of(qp).shim->set_unordered(qp_of(qp).nic_qp, sends, receives);
+  return if_offered(qp_of(qp).shim->set_unordered, qp_of(qp).nic_qp, sends, receives);
 }
 
 int metarocedv_add_plane(ibv_qp* qp, const ibv_gid* local, const ibv_gid* remote) {

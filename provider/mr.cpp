@@ -6,6 +6,11 @@ namespace metaroce::provider {
 namespace {
 
 struct Mr : verbs_mr {
+  void take(const metaroce_shim_keys& keys) {
+    mr.lkey = keys.lkey;
+    mr.rkey = keys.rkey;
+  }
+
   Use quota, pd_use;
   metaroce_shim_region region;
 };
@@ -24,21 +29,41 @@ void check_region(const Context& context, const metaroce_shim_region& region) {
 
 uint64_t first_address(uint64_t iova, unsigned access) { return access & IBV_ACCESS_ZERO_BASED ? 0 : iova; }
 
-ibv_mr* reg_mr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
+// `enter` gives the region to the back end.
+template <typename Enter>
+Mr* make_mr(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access, Enter enter) {
   Context& context = context_of(pd->context);
   auto mr = std::make_unique<Mr>();
-  mr->region = {pd_of(pd).nic_pd, address, length, first_address(iova, access),
-                static_cast<unsigned>(access)};
+  mr->region = {sizeof mr->region, access, pd_of(pd).nic_pd, address, length, first_address(iova, access)};
   check_region(context, mr->region);
   mr->quota = Use(context.mrs, context.limits.device.max_mr);
   mr->pd_use = Use(pd_of(pd).users);
-  check(context.shim.register_region(&mr->region, &mr->mr.lkey));
-  mr->mr.rkey = mr->mr.lkey;
-  return &mr.release()->mr;
+  metaroce_shim_keys keys{};
+  check(enter(&mr->region, &keys));
+  mr->take(keys);
+  return mr.release();
+}
+
+ibv_mr* reg_mr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
+  return &make_mr(pd, address, length, iova, access, context_of(pd->context).shim.register_region)->mr;
+}
+
+ibv_mr* reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access) {
+  const auto enter = context_of(pd->context).shim.register_dmabuf;
+  require(enter, EOPNOTSUPP);
+  Mr* mr = make_mr(pd, nullptr, length, iova, access & ~IBV_ACCESS_OPTIONAL_RANGE,
+                   [&](const metaroce_shim_region* region, metaroce_shim_keys* keys) {
+                     return enter(region, fd, offset, keys);
+                   });
+  mr->type = verbs_mr_dmabuf;
+  return &mr->mr;
 }
 
 #if METAROCE_RDMA_CORE >= 59
 ibv_mr* reg_mr_ex(ibv_pd* pd, ibv_mr_init_attr* attr) {
+  if (attr->comp_mask == (IBV_REG_MR_MASK_FD | IBV_REG_MR_MASK_FD_OFFSET | IBV_REG_MR_MASK_IOVA)) {
+    return reg_dmabuf_mr(pd, attr->fd_offset, attr->length, attr->iova, attr->fd, attr->access);
+  }
   require((attr->comp_mask & ~uint64_t{IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA}) == 0, EOPNOTSUPP);
   require(attr->comp_mask & IBV_REG_MR_MASK_ADDR);
   const bool has_iova = attr->comp_mask & IBV_REG_MR_MASK_IOVA;
@@ -64,7 +89,9 @@ int rereg_mr(verbs_mr* verbs, int flags, ibv_pd* pd, void* address, size_t lengt
   }
   region.iova = first_address(region.iova, region.access);
   check_region(context, region);
-  check(context.shim.reregister_region(mr.mr.lkey, &region));
+  metaroce_shim_keys keys{mr.mr.lkey, mr.mr.rkey};
+  check(if_offered(context.shim.reregister_region, &region, &keys));
+  mr.take(keys);
   mr.region = region;
   if (flags & IBV_REREG_MR_CHANGE_PD) mr.pd_use = Use(pd_of(pd).users);
   return 0;
@@ -72,7 +99,7 @@ int rereg_mr(verbs_mr* verbs, int flags, ibv_pd* pd, void* address, size_t lengt
 
 int dereg_mr(verbs_mr* verbs) {
   const Mr* mr = static_cast<Mr*>(verbs);
-  check(context_of(mr->mr.context).shim.free_key(mr->region.pd, mr->mr.lkey));
+  check(context_of(mr->mr.context).shim.free_region(mr->region.pd, mr->mr.lkey));
   delete mr;
   return 0;
 }
@@ -81,6 +108,7 @@ int dereg_mr(verbs_mr* verbs) {
 
 void add_mr_verbs(verbs_context_ops& ops) {
   ops.reg_mr = entry<reg_mr>;
+  ops.reg_dmabuf_mr = entry<reg_dmabuf_mr>;
 #if METAROCE_RDMA_CORE >= 59
   ops.reg_mr_ex = entry<reg_mr_ex>;
 #endif

@@ -12,6 +12,7 @@ struct Mw : ibv_mw {
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   require(type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2);
   Context& context = context_of(pd->context);
+  require(context.limits.device.max_mw != 0, EOPNOTSUPP);
   auto mw = std::make_unique<Mw>();
   mw->context = pd->context;
   mw->pd = pd;
@@ -35,7 +36,7 @@ int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
 }
 
 int dealloc_mw(ibv_mw* mw) {
-  check(context_of(mw->context).shim.free_key(pd_of(mw->pd).nic_pd, mw->rkey));
+  check(context_of(mw->context).shim.free_window(pd_of(mw->pd).nic_pd, mw->rkey));
   delete static_cast<Mw*>(mw);
   return 0;
 }

@@ -17,6 +17,9 @@ struct verbs_mr {
   int access;
 };
 
+// In verbs_mr::type: libibverbs neither re-registers it nor takes its address for memory.
+inline constexpr int verbs_mr_dmabuf = 3;
+
 struct verbs_qp {
   ibv_qp_ex qp;
   uint32_t comp_mask;
@@ -155,7 +158,8 @@ struct verbs_context_ops {
 #if METAROCE_RDMA_CORE >= 65
   void* read_err_comp_cntr;
 #endif
-  void *reg_dm_mr, *reg_dmabuf_mr;
+  void* reg_dm_mr;
+  ibv_mr* (*reg_dmabuf_mr)(ibv_pd*, uint64_t offset, size_t, uint64_t iova, int fd, int access);
   ibv_mr* (*reg_mr)(ibv_pd*, void*, size_t, uint64_t, int);
 #if METAROCE_RDMA_CORE >= 59
   ibv_mr* (*reg_mr_ex)(ibv_pd*, ibv_mr_init_attr*);

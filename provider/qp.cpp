@@ -52,6 +52,7 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* attr) {
   const auto is_here = [verbs](const auto* object) { return object && object->context == verbs; };
   require(is_here(pd) && is_here(attr->send_cq) && is_here(attr->recv_cq));
   require(!attr->srq || is_here(attr->srq));
+  require(source_qpn == 0 || context.limits.max_tags > 1, EOPNOTSUPP);
 
   auto qp = std::make_unique<Qp>();
   qp->verbs() = {.context = verbs,
@@ -74,8 +75,9 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* attr) {
   if (attr->srq) qp->srq_use = Use(srq_of(attr->srq).users);
   if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) enable_send_batch(*qp, attr->send_ops_flags);
 
-  const metaroce_shim_qp_init init{.cookie = &qp->verbs(),
+  const metaroce_shim_qp_init init{.size = sizeof init,
                                    .type = type,
+                                   .cookie = &qp->verbs(),
                                    .pd = pd_of(pd).nic_pd,
                                    .send_cq = cq_of(attr->send_cq).nic_cq,
                                    .recv_cq = cq_of(attr->recv_cq).nic_cq,

@@ -131,10 +131,15 @@ void set_setters(ibv_qp_ex& ops) {
 
 void enable_send_batch(Qp& qp, uint64_t operations) {
   constexpr uint64_t datagram = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
-  constexpr uint64_t connected = datagram | IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_WRITE |
-                                 IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ |
-                                 IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
-                                 IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
+  constexpr uint64_t rdma =
+      IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ;
+  constexpr uint64_t atomics = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+  constexpr uint64_t windows =
+      IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
+  const ibv_device_attr& device = context_of(qp.verbs().context).limits.device;
+  const uint64_t connected = datagram | rdma | (device.atomic_cap != IBV_ATOMIC_NONE ? atomics : 0) |
+                             (device.max_mw != 0 ? windows : 0);
+  require(qp.shim->post_send_all, EOPNOTSUPP);
   require((operations & ~(qp.verbs().qp_type == IBV_QPT_UD ? datagram : connected)) == 0, EOPNOTSUPP);
   qp.batch = std::make_unique<SendBatch>(qp.cap);
   qp.comp_mask |= verbs_qp_extended;

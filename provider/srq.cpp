@@ -13,6 +13,7 @@ void check_depth(const Context& context, uint32_t depth) {
 
 ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* init) {
   Context& context = context_of(pd->context);
+  require(context.limits.device.max_srq != 0, EOPNOTSUPP);
   // The limit is armed only by ibv_modify_srq.
   const ibv_srq_attr attr{init->attr.max_wr, std::max(init->attr.max_sge, 1u), 0};
   check_depth(context, attr.max_wr);

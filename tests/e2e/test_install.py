@@ -52,6 +52,11 @@ def test_a_moved_tree_runs_perftest_and_the_tools(fabric, run_pair, metaroce):
     assert "responder/" in output_of(metaroce, "check", "--list")
 
 
+def test_a_moved_tree_finds_its_back_ends(fabric, metaroce):
+    argv = [metaroce, "check-backend", "--only", "sends fill"]
+    assert "1 passed" in fabric.hosts[0].run(argv, {"METAROCE_BACKENDS": "verbs:software"}).stdout
+
+
 def test_the_examples_build_against_a_moved_tree(prefix, metaroce, fabric, run_pair, scratch):
     examples = prefix / "share/doc/metaroce/examples"
     lib = prefix / "lib"

@@ -1,13 +1,13 @@
 # Programs against stock libibverbs. Each subject is a file, a Catch2 tag and a test.
 set(subjects
   cq datagram device events give_up limits memory planes process promises protection qp_state rccl rdma
-  send send_batch srq tags threads unordered window)
+  send send_batch srq stacked tags threads unordered window)
 list(TRANSFORM subjects APPEND _test.cpp OUTPUT_VARIABLE sources)
 
 add_library(verbs_fixture STATIC fixture.cpp)
 target_link_libraries(verbs_fixture PUBLIC metaroce_provider Threads::Threads)
 metaroce_test_program(verbs SOURCES ${sources} LIBRARIES verbs_fixture)
-add_dependencies(verbs_test metaroce)
+add_dependencies(verbs_test metaroce metaroce_verbs_backend)
 add_dependencies(unit_tests verbs_test)
 
 # Further arguments are settings, as METAROCE_<KEY>=VALUE.
@@ -18,7 +18,7 @@ function(verbs_test name subject)
   set_tests_properties(verbs.${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
 endfunction()
 
-list(REMOVE_ITEM subjects give_up promises unordered)
+list(REMOVE_ITEM subjects give_up promises stacked unordered)
 foreach(subject IN LISTS subjects)
   verbs_test(${subject} ${subject})
 endforeach()
@@ -33,6 +33,15 @@ foreach(subject promises rccl rdma send srq tags unordered)
 endforeach()
 verbs_test(rdma.garbled rdma METAROCE_INJECT_DUPLICATE=0.2 METAROCE_INJECT_CORRUPT=0.05)
 verbs_test(broken_promises.lossy broken_promises ${lossy} METAROCE_RC_ORDERING=false)
+
+# The `verbs` back end, on the DRIVER QPs of the software NIC.
+set(stacked METAROCE_BACKENDS=verbs:software)
+foreach(subject events process send srq stacked tags threads)
+  verbs_test(${subject}.stacked ${subject} ${stacked})
+endforeach()
+foreach(subject promises rdma)
+  verbs_test(${subject}.stacked.lossy ${subject} ${stacked} ${lossy})
+endforeach()
 
 # For the end-to-end tests.
 add_executable(patterned-write programs/patterned_write.cpp)

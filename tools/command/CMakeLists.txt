@@ -13,6 +13,7 @@ endif()
 
 add_executable(metaroce
   arguments.cpp
+  check_backend.cpp
   config.cpp
   doctor.cpp
   doctor_host.cpp

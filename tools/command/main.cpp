@@ -26,11 +26,12 @@ constexpr Subcommand subcommands[] = {
     {"lab", python, "Raise a test fabric of network namespaces on this machine"},
     {"bench", python, "Measure MetaRoCE beside its peers"},
     {"check", python, "Test an implementation against the specification"},
+    {"check-backend", check_backend, "Test a back end against the shim's rules"},
 };
 
 void print_usage(std::FILE* stream) {
   fmt::print(stream, "Usage: metaroce SUBCOMMAND [--help] ...\n       metaroce --version\n\n");
-  for (const Subcommand& each : subcommands) fmt::print(stream, "  {:8}{}\n", each.name, each.summary);
+  for (const Subcommand& each : subcommands) fmt::print(stream, "  {:15}{}\n", each.name, each.summary);
 }
 
 int dispatch(int count, char** words) {

@@ -10,11 +10,18 @@
 
 namespace metaroce::engine {
 
+inline constexpr uint32_t max_inline_data = 1024;
+
 inline metaroce_shim_limits limits() {
   constexpr int qps = 60'000;  // Of the 65,536 numbers in a slot, so that some are always at rest.
   constexpr int reads = 255;
   constexpr int segments = 32;
   metaroce_shim_limits limits{
+      .size = sizeof limits,
+      .max_inline_data = max_inline_data,
+      .max_tags = 256,
+      .max_planes = core::max_planes,
+      .clock_khz = 1'000'000,  // A tick is a nanosecond.
       .device = {.max_mr_size = uint64_t{1} << 47,
                  .page_size_cap = ~uint64_t{0xFFF},
                  .vendor_id = 0xFFFFFF,  // No company's.
@@ -39,10 +46,7 @@ inline metaroce_shim_limits limits() {
                  .max_srq = 1 << 16,
                  .max_srq_wr = 1 << 15,
                  .max_srq_sge = segments,
-                 .local_ca_ack_delay = 8},
-      .max_inline_data = 1024,
-      .max_tags = 256,
-      .max_planes = core::max_planes};
+                 .local_ca_ack_delay = 8}};
   std::snprintf(limits.device.fw_ver, sizeof limits.device.fw_ver, "%s", METAROCE_VERSION);
   return limits;
 }

@@ -28,7 +28,7 @@ struct metaroce_shim_nic {
   std::shared_ptr<metaroce::engine::Engine> engine;
   std::string interface;
   int index = 0;
-  metaroce_shim_events events{};
+  metaroce_shim_host events{};
   void* cookie = nullptr;
 
   void raise(ibv_event_type type, void* object) const { events.async(cookie, type, object); }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "transport/wire/codec.hpp"
+#include "transport/wire/planes.hpp"
 
 namespace metaroce::engine {
 namespace {
@@ -50,16 +51,8 @@ wire::Path Ports::path(const wire::Address& local, const wire::Address& remote, 
 }
 
 std::vector<wire::Path> Ports::spread(const wire::Path& path, std::span<const wire::Prefix> planes) const {
-  const auto lies_in = [&](const wire::Address& address) {
-    return std::ranges::any_of(planes, [&](const wire::Prefix& plane) { return plane.contains(address); });
-  };
-  if (!lies_in(path.local) || !lies_in(path.remote)) return {path};
-  // A plane that this host lacks keeps its place, so that both ends number them alike.
-  std::vector<wire::Path> paths;
-  paths.reserve(planes.size());
-  for (const wire::Prefix& plane : planes) {
-    paths.push_back(this->path(plane.with_host_of(path.local), plane.with_host_of(path.remote), 0));
-  }
+  std::vector<wire::Path> paths = wire::planes_of(path, planes);
+  for (wire::Path& each : paths) each = this->path(each.local, each.remote, each.interface);
   return paths;
 }
 

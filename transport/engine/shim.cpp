@@ -65,11 +65,11 @@ void destroy(Handle* handle) {
   on(handle->nic, [&] { handle->nic.destroy(handle); });
 }
 
-int open_nic(const char* interface, const metaroce_shim_events* events, void* cookie, Nic** opened,
+int open_nic(const metaroce_shim_device* device, const metaroce_shim_host* host, void* cookie, Nic** opened,
              char* message, size_t message_size) {
   const auto open = [&] {
     std::unique_ptr<Nic> nic(
-        new Nic{.engine = Engine::get(), .interface = interface, .events = *events, .cookie = cookie});
+        new Nic{.engine = Engine::get(), .interface = device->interface, .events = *host, .cookie = cookie});
     nic->engine->attach(*nic);
     *opened = nic.release();
   };
@@ -89,7 +89,7 @@ void close_nic(Nic* nic) {
   });
 }
 
-int query_port(Nic* nic, ibv_port_attr* port) {
+int query_port(Nic* nic, ibv_port_attr* port, size_t) {
   return on(*nic, [&] {
     *port = describe(nic->engine->ports()->named(nic->interface), nic->engine->settings().planes.size());
   });
@@ -104,15 +104,15 @@ int change_region(const metaroce_shim_region& region, Change change) {
   });
 }
 
-int register_region(const metaroce_shim_region* region, uint32_t* key) {
+int register_region(const metaroce_shim_region* region, metaroce_shim_keys* made) {
   return change_region(*region, [&](Keys& keys) {
-    *key = keys.add_region(*region);
+    made->lkey = made->rkey = keys.add_region(*region);
     return 0;
   });
 }
 
-int reregister_region(uint32_t key, const metaroce_shim_region* region) {
-  return change_region(*region, [&](Keys& keys) { return keys.replace_region(key, *region); });
+int reregister_region(const metaroce_shim_region* region, metaroce_shim_keys* kept) {
+  return change_region(*region, [&](Keys& keys) { return keys.replace_region(kept->lkey, *region); });
 }
 
 int alloc_window(Pd* pd, ibv_mw_type type, uint32_t* key) {
@@ -150,35 +150,28 @@ int on_kind(metaroce_shim_qp* qp, Call call, char* message = nullptr, size_t mes
   return kind != nullptr ? on(qp->nic, [&] { return call(*kind); }, message, message_size) : EINVAL;
 }
 
+// It is built with the provider, so their structures have the same sizes. Its counters come from the monitor.
 constexpr metaroce_shim_ops ops{
     .version = METAROCE_SHIM_VERSION,
     .size = sizeof(metaroce_shim_ops),
     .name = "software",
+    .probe = [](const metaroce_shim_device*) { return 0; },
     .open = open_nic,
     .close = close_nic,
     .query_limits = [](Nic*, metaroce_shim_limits* out) { *out = limits(); },
     .query_port = query_port,
-    .read_clock = [](Nic*) { return static_cast<uint64_t>(now().time_since_epoch().count()); },
-    .drain =
-        [](Nic* nic, const ibv_gid* local, int drained) {
-          return on(*nic, [&] { nic->engine->drain(wire::Address::from_bytes(local->raw), drained != 0); });
-        },
 
     .alloc_pd = [](Nic* nic,
                    Pd** pd) { return on(*nic, [&] { *pd = nic->adopt(std::make_unique<Pd>(*nic)); }); },
     .free_pd = destroy<Pd>,
     .register_region = register_region,
-    .reregister_region = reregister_region,
-    .alloc_window = alloc_window,
-    .free_key = free_key,
+    .free_region = free_key,
 
     .create_cq =
         [](Nic* nic, uint32_t depth, int timestamps, void* cookie, metaroce_shim_cq** cq) {
           return on(*nic,
                     [&] { *cq = nic->adopt(std::make_unique<Cq>(*nic, depth, timestamps != 0, cookie)); });
         },
-    .resize_cq = [](metaroce_shim_cq* cq,
-                    uint32_t depth) { return on(cq->nic, [&] { return self(cq).resize(depth); }); },
     .destroy_cq = destroy<metaroce_shim_cq>,
     .poll_cq =
         [](metaroce_shim_cq* cq, int count, ibv_wc* completions, uint64_t* timestamps) noexcept {
@@ -186,6 +179,35 @@ constexpr metaroce_shim_ops ops{
         },
     .arm_cq = [](metaroce_shim_cq* cq,
                  int solicited_only) { on(cq->nic, [&] { self(cq).arm(solicited_only != 0); }); },
+
+    .create_qp = create_qp,
+    .modify_qp =
+        [](metaroce_shim_qp* qp, const ibv_qp_attr* attr, int mask, const metaroce_shim_path* path) {
+          return on(qp->nic, [&] { return self(qp).modify(*attr, mask, path); });
+        },
+    .query_qp = [](metaroce_shim_qp* qp,
+                   ibv_qp_attr* attr) { on(qp->nic, [&] { *attr = self(qp).query(); }); },
+    .destroy_qp = destroy<metaroce_shim_qp>,
+    .post_send =
+        [](metaroce_shim_qp* qp, ibv_send_wr* list, ibv_send_wr** bad) {
+          return post(qp->nic, list, bad, [&] { return self(qp).post_send(list, bad, false); });
+        },
+    .post_recv =
+        [](metaroce_shim_qp* qp, ibv_recv_wr* list, unsigned flags, ibv_recv_wr** bad) {
+          return post(qp->nic, list, bad, [&] { return self(qp).post_recv(list, flags, bad); });
+        },
+
+    .post_send_all =
+        [](metaroce_shim_qp* qp, ibv_send_wr* list) {
+          ibv_send_wr* bad = nullptr;
+          return post(qp->nic, list, &bad, [&] { return self(qp).post_send(list, &bad, true); });
+        },
+    .reregister_region = reregister_region,
+    .alloc_window = alloc_window,
+    .free_window = free_key,
+    .resize_cq = [](metaroce_shim_cq* cq,
+                    uint32_t depth) { return on(cq->nic, [&] { return self(cq).resize(depth); }); },
+    .read_clock = [](Nic*) { return static_cast<uint64_t>(now().time_since_epoch().count()); },
 
     .create_srq =
         [](Pd* pd, const ibv_srq_attr* attr, void* cookie, metaroce_shim_srq** srq) {
@@ -201,28 +223,6 @@ constexpr metaroce_shim_ops ops{
           return post(srq->nic, list, bad, [&] { return self(srq).post(list, bad); });
         },
 
-    .create_qp = create_qp,
-    .modify_qp =
-        [](metaroce_shim_qp* qp, const ibv_qp_attr* attr, int mask, const metaroce_shim_path* path) {
-          return on(qp->nic, [&] { return self(qp).modify(*attr, mask, path); });
-        },
-    .query_qp = [](metaroce_shim_qp* qp,
-                   ibv_qp_attr* attr) { on(qp->nic, [&] { *attr = self(qp).query(); }); },
-    .destroy_qp = destroy<metaroce_shim_qp>,
-    .post_send =
-        [](metaroce_shim_qp* qp, ibv_send_wr* list, ibv_send_wr** bad) {
-          return post(qp->nic, list, bad, [&] { return self(qp).post_send(list, bad, false); });
-        },
-    .post_send_all =
-        [](metaroce_shim_qp* qp, ibv_send_wr* list) {
-          ibv_send_wr* bad = nullptr;
-          return post(qp->nic, list, &bad, [&] { return self(qp).post_send(list, &bad, true); });
-        },
-    .post_recv =
-        [](metaroce_shim_qp* qp, ibv_recv_wr* list, unsigned flags, ibv_recv_wr** bad) {
-          return post(qp->nic, list, bad, [&] { return self(qp).post_recv(list, flags, bad); });
-        },
-
     .set_qp_option =
         [](metaroce_shim_qp* qp, const char* key, const char* value, char* message, size_t size) {
           return on_kind<TagQp>(qp, [&](TagQp& tag) { return tag.set_option(key, value); }, message, size);
@@ -230,6 +230,10 @@ constexpr metaroce_shim_ops ops{
     .set_unordered =
         [](metaroce_shim_qp* qp, int sends, int receives) {
           return on_kind<TagQp>(qp, [&](TagQp& tag) { return tag.set_unordered(sends != 0, receives != 0); });
+        },
+    .drain =
+        [](Nic* nic, const ibv_gid* local, int drained) {
+          return on(*nic, [&] { nic->engine->drain(wire::Address::from_bytes(local->raw), drained != 0); });
         },
     .bind_service =
         [](metaroce_shim_qp* qp, uint32_t service) {
@@ -250,4 +254,4 @@ constexpr metaroce_shim_ops ops{
 }  // namespace
 }  // namespace metaroce::engine
 
-const metaroce_shim_ops* metaroce_shim_software() { return &metaroce::engine::ops; }
+const metaroce_shim_ops* metaroce_shim_backend(uint32_t) { return &metaroce::engine::ops; }

@@ -55,6 +55,7 @@ constexpr Time long_time{0s, 3600s};
 const std::vector<Key<Settings>>& process_keys() {
   static const auto& keys = *new std::vector{
       key("devices", &Settings::devices, InterfaceNames{}),
+      key("backends", &Settings::backends, BackendChoices{}),
       key("link", &Settings::link, Word{{"udp"}}),
       key("udp_port", &Settings::udp_port, Count{1, 65535}),
       key("source_ports", &Settings::source_ports, Count{1, max_flows}),

@@ -169,6 +169,16 @@ const core::Profile& Settings::profile_for(const wire::Address& destination) con
   return *best;
 }
 
+std::vector<std::pair<std::string, std::string>> Explanation::given_in(const std::string& profile) const {
+  std::vector<std::pair<std::string, std::string>> given;
+  for (const Line& line : lines) {
+    if (line.profile != profile || line.origin == "default") continue;
+    if (std::ranges::count(profile_keys(), line.key, &Key<core::Profile>::name) == 0) continue;
+    given.emplace_back(line.key, as_variable(line.value));
+  }
+  return given;
+}
+
 Settings load() { return Loader().settings; }
 
 Explanation explain() {

@@ -25,8 +25,15 @@ struct NamedProfile {
   core::Profile profile;
 };
 
+// Back ends by name or by file. `top` is stacked on `beneath`, unless that is empty.
+struct BackendChoice {
+  std::string top;
+  std::string beneath;
+};
+
 struct Settings {
-  std::vector<std::string> devices;  // Interface names. Empty: every usable one.
+  std::vector<BackendChoice> backends{{"software"}};  // An interface goes to the first that takes it.
+  std::vector<std::string> devices;                   // Interface names. Empty: every usable one.
   std::string link = "udp";
   std::string dpdk_ports;    // INTERFACE=DEVICE, with spaces between. Empty: DPDK shares the kernel's.
   std::string dpdk_options;  // For its EAL.
@@ -63,6 +70,9 @@ struct Explanation {
     Value value;
     std::string origin;  // "default", "FILE:LINE" or a variable's name.
   };
+
+  // The keys of a profile that are set anywhere, with their values as a variable would give them.
+  std::vector<std::pair<std::string, std::string>> given_in(const std::string& profile) const;
 
   std::string file;  // Empty if there is none.
   std::vector<Line> lines;

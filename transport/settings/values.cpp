@@ -46,10 +46,10 @@ std::string text_of(core::Duration time) {
   return std::to_string(time.count() / unit->nanoseconds) + std::string(unit->name);
 }
 
-std::vector<std::string> items_of(std::string_view text) {
+std::vector<std::string> items_of(std::string_view text, std::string_view separators = ", \t\r\n") {
   std::vector<std::string> items;
   while (!text.empty()) {
-    const size_t end = std::min(text.find_first_of(", \t\r\n"), text.size());
+    const size_t end = std::min(text.find_first_of(separators), text.size());
     if (end != 0) items.emplace_back(text.substr(0, end));
     text.remove_prefix(std::min(end + 1, text.size()));
   }
@@ -142,6 +142,31 @@ std::optional<std::vector<std::string>> InterfaceNames::read(const Written& writ
   return names;
 }
 
+// Only commas separate them, since a path may have spaces.
+std::optional<std::vector<BackendChoice>> BackendChoices::read(const Written& written) const {
+  std::vector<BackendChoice> choices;
+  for (const std::string& item : items_of(written.text, ",")) {
+    const size_t colon = item.find(':');
+    const BackendChoice& choice = choices.emplace_back(BackendChoice{
+        std::string(trimmed(item.substr(0, colon))),
+        std::string(colon == std::string::npos ? "" : trimmed(std::string_view(item).substr(colon + 1)))});
+    if (choice.top.empty() || std::ranges::count(item, ':') != !choice.beneath.empty()) return std::nullopt;
+    // The software NIC has nothing beneath it but its link.
+    if (choice.top == "software" && !choice.beneath.empty()) return std::nullopt;
+    if (item.find_first_of(std::string_view("\n\0", 2)) != std::string::npos) return std::nullopt;
+  }
+  if (written.form == Written::Form::scalar || choices.empty()) return std::nullopt;
+  return choices;
+}
+
+Value BackendChoices::show(const std::vector<BackendChoice>& value) const {
+  std::vector<std::string> texts(value.size());
+  std::ranges::transform(value, texts.begin(), [](const BackendChoice& each) {
+    return each.beneath.empty() ? each.top : each.top + ':' + each.beneath;
+  });
+  return texts;
+}
+
 std::optional<std::vector<wire::Prefix>> Prefixes::read(const Written& written) const {
   std::vector<wire::Prefix> prefixes;
   for (const std::string& item : items_of(written.text)) {
@@ -167,6 +192,13 @@ Value Prefixes::show(const std::vector<wire::Prefix>& value) const {
 std::string Prefixes::allowed() const {
   if (most_planes == 0) return "a list of different addresses or prefixes";
   return "a list of up to " + std::to_string(most_planes) + " different prefixes such as 10.1.0.0/16";
+}
+
+std::string as_variable(const Value& value) {
+  if (const auto* const flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
+  if (const auto* const count = std::get_if<uint32_t>(&value)) return std::to_string(*count);
+  if (const auto* const number = std::get_if<double>(&value)) return text_of(*number);
+  return std::get<std::string>(value);
 }
 
 bool same_network(const wire::Prefix& a, const wire::Prefix& b) {

@@ -96,6 +96,12 @@ struct InterfaceNames {
   std::string allowed() const { return "a list of interface names"; }
 };
 
+struct BackendChoices {
+  std::optional<std::vector<BackendChoice>> read(const Written& written) const;
+  Value show(const std::vector<BackendChoice>& value) const;
+  std::string allowed() const { return "a list of back ends, each a name, a path or TOP:BENEATH"; }
+};
+
 struct Prefixes {
   std::optional<std::vector<wire::Prefix>> read(const Written& written) const;
   Value show(const std::vector<wire::Prefix>& value) const;
@@ -103,6 +109,9 @@ struct Prefixes {
 
   size_t most_planes = 0;  // Not 0: they are planes, so they are few and leave room for a host part.
 };
+
+// For any value but a list.
+std::string as_variable(const Value& value);
 
 bool same_network(const wire::Prefix& a, const wire::Prefix& b);
 

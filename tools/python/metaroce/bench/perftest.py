@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from metaroce import Error, installation
@@ -52,6 +52,7 @@ class Bandwidth:
     options: str = ""
     margin: int = 1  # Seconds before and after those that count.
     controller: str | None = None
+    settings: Settings = field(default_factory=dict)
 
     def run(
         self,
@@ -67,7 +68,7 @@ class Bandwidth:
         with tempfile.TemporaryDirectory() as reports:
 
             def launch(host: Host, index: int, *peer: str) -> Process:
-                settings = {"METAROCE_REPORT": f"{reports}/{host.name}.{index}.json"}
+                settings = self.settings | {"METAROCE_REPORT": f"{reports}/{host.name}.{index}.json"}
                 if self.controller:
                     settings["METAROCE_CONTROLLER"] = self.controller
                 return start(fabric, host, [*argv, "-p", FIRST_PORT + index, *peer], settings)
