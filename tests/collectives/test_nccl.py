@@ -79,10 +79,10 @@ def test_transfers_and_host_buffers_only(fabric, transfer):
         assert result["memory_kinds"] == HOST_MEMORY
 
 
-def test_several_qps_and_flushes(fabric, transfer):
+def test_several_qps_inline_data_and_flushes(fabric, transfer):
     for host in fabric.hosts:
         host.run(["sh", "-c", PRETEND_PEERMEM], privileged=True)
-    env = {"NCCL_IB_QPS_PER_CONNECTION": "4", "NCCL_IB_SPLIT_DATA_ON_QPS": "1"}
+    env = {"NCCL_IB_QPS_PER_CONNECTION": "4", "NCCL_IB_SPLIT_DATA_ON_QPS": "1", "NCCL_IB_USE_INLINE": "1"}
     result = transfer(fabric, 4 * MIB, env)
     assert result["memory_kinds"] == HOST_MEMORY | GPU_MEMORY and result["flushes"] > 300
 

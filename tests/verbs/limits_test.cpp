@@ -136,6 +136,14 @@ TEST_CASE("The longest scatter lists and inline data are carried", "[limits]") {
   CHECK(pair.remote.matches(pair.local, bytes, 0, 9));
 }
 
+TEST_CASE("A QP takes more inline data than it asked for, as NCCL expects", "[limits]") {
+  const Rig rig;
+  const unsigned flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
+  REQUIRE(rig.requester.run(write({rig.local.address(), 512, 0}).at(rig.remote).flags(flags)) ==
+          IBV_WC_SUCCESS);
+  CHECK(rig.remote.matches(rig.local, 512));
+}
+
 TEST_CASE("A message has at most 65536 packets", "[limits]") {
   const Device device;
   const Shape shape{.mtu = IBV_MTU_256};

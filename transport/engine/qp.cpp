@@ -4,6 +4,7 @@
 
 #include "transport/engine/engine.hpp"
 #include "transport/engine/guard.hpp"
+#include "transport/engine/limits.hpp"
 #include "transport/engine/translate.hpp"
 
 namespace metaroce::engine {
@@ -34,7 +35,8 @@ int Qp::check(const ibv_send_wr& request, uint32_t ahead) const {
   const bool has_list = operation != core::Operation::bind && operation != core::Operation::invalidate;
   if (has_list && (request.num_sge < 0 || std::cmp_greater(request.num_sge, init_.cap.max_send_sge)))
     return EINVAL;
-  if (is_inline(request) && length_of(request) > init_.cap.max_inline_data) return EINVAL;
+  // Not the QP's own limit: NCCL posts more than it has asked for.
+  if (is_inline(request) && length_of(request) > max_inline_data) return EINVAL;
   return sends_.load(relaxed) + ahead < init_.cap.max_send_wr ? 0 : ENOMEM;
 }
 
