@@ -1,1 +1,1 @@
-metaroce_unit_test(engine SOURCES scheduler_test.cpp LIBRARIES metaroce_engine)
+metaroce_unit_test(engine SOURCES qp_numbers_test.cpp scheduler_test.cpp LIBRARIES metaroce_engine)

@@ -1,10 +1,14 @@
 #include <fcntl.h>
+#include <linux/capability.h>
+#include <sys/syscall.h>
 
 #include <list>
 #include <map>
 #include <set>
 
 #include "tests/link/support.hpp"
+#include "transport/link/borrow.hpp"
+#include "transport/link/system.hpp"
 #include "transport/link/unix_socket.hpp"
 
 namespace metaroce::link::test {
@@ -135,15 +139,84 @@ TEST_CASE("A member may be killed at any moment of joining") {
   for (unsigned slot = 0; slot < 42; ++slot) CHECK(host.who_gets(slot << 16) == slot);
 }
 
-TEST_CASE("Any member that runs lets a newcomer in; if none does, it is told so") {
+TEST_CASE("A member may be stopped at any moment of joining, binding or leaving") {
   Host host;
   host.join();
-  host.join();
+  std::minstd_rand random;
+  std::list<Child> stopped;
+  for (uint32_t round = 0; round < 40; ++round) {
+    const Child& victim = stopped.emplace_back([&] {
+      for (;;) {
+        PortGroup group(host.port);
+        group.bind_service(service_bit | (1000 + round), group.claim().value().index);
+      }
+      return 0;
+    });
+    usleep(random() % 4000);
+    victim.stop();
+    const unsigned slot = host.join([&](PortGroup& group, unsigned own) { group.bind_service(round, own); });
+    REQUIRE(host.who_gets(service_bit | round, control_opcode) == slot);
+  }
+  for (const auto& [slot, member] : host.by_slot) CHECK(host.who_gets(slot << 16) == slot);
+}
+
+// Yama lets a process borrow from its children, so in these tests the newcomer is the test itself.
+bool can_borrow() {
+  const Fd own = open_udp_socket();
+  const std::string topic = "metaroce/test/" + std::to_string(inode_of(own.get())) + '/';
+  const Fd offer = offer_socket(topic, own.get());
+  if (borrow_socket(topic, [](Fd) { return true; })) return true;
+  WARN("This kernel or container lets no descriptor be borrowed.");
+  return false;
+}
+
+TEST_CASE("A newcomer joins while all members are stopped, and outlives them") {
+  if (!can_borrow()) return;
+  Host host;
+  for (int i = 0; i < 2; ++i) host.join();
+  for (const auto& [index, member] : host.by_slot) member->stop();
+  PortGroup group(host.port);
+  const Slot slot = group.claim().value();
+  CHECK(slot.index == 2);
+  for (const auto& [index, member] : host.by_slot) member->kill();
+  host.send(2 << 16);
+  CHECK(readable(slot.socket));
+}
+
+TEST_CASE("A lone member may be stopped at any moment of founding or ending its group") {
+  if (!can_borrow()) return;
+  const uint16_t port = free_port();
+  const Fd sender = open_udp_socket();
+  std::minstd_rand random;
+  for (int round = 0; round < 20; ++round) {
+    const Child victim([&] {
+      for (;;) PortGroup(port).claim();
+      return 0;
+    });
+    usleep(2000 + random() % 2000);
+    victim.stop();
+    PortGroup group(port);
+    const Slot slot = group.claim().value();
+    send_raw(sender.get(), port, packet(slot.index << 16));
+    REQUIRE(readable(slot.socket));
+  }
+}
+
+TEST_CASE("Where nothing may be borrowed, a member must run to let a newcomer in") {
+  Host host;
+  const auto shy = [](PortGroup&, unsigned) { prctl(PR_SET_DUMPABLE, 0); };
+  host.join(shy);
+  host.join(shy);
   host.by_slot[0]->stop();
-  CHECK(host.join() == 2);
+  CHECK(host.join(shy) == 2);
   host.by_slot[1]->stop();
   host.by_slot[2]->stop();
-  CHECK(says(refusal(host.port), "stopped"));
+  Child newcomer([&] {
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
+    std::array<__user_cap_data_struct, 2> none{};
+    return syscall(SYS_capset, &header, none.data()) == 0 && says(refusal(host.port), "stopped");
+  });
+  CHECK(newcomer.wait() == 1);
 }
 
 TEST_CASE("A newcomer asks again when a member takes its call and never answers") {
@@ -191,6 +264,23 @@ TEST_CASE("Sockets never pass to another user") {
     return knock && readable(knock.get()) && !receive_parcel(knock.get()) ? 0 : 2;
   });
   CHECK(impatient.wait() == 0);
+  Child borrower([&] {
+    const std::string rings = "metaroce/port/" + std::to_string(host.port) + "/ring/";
+    return names_from(rings).size() == 1 && setuid(12345) == 0 &&
+           !borrow_socket(rings, [](Fd) { return true; });
+  });
+  CHECK(borrower.wait() == 1);
+  // Neither by sharing the port, nor by naming an address more exactly than we do.
+  for (const int option : {SO_REUSEPORT, SO_REUSEADDR}) {
+    Child sharer([&] {
+      if (setuid(12345) != 0) return 0;
+      const Fd socket = open_udp_socket(AF_INET);
+      set_option(socket.get(), SOL_SOCKET, option, 1);
+      const auto exact = SocketAddress::of(address("127.0.0.1"), host.port);
+      return bind(socket.get(), &exact.any, exact.size()) == 0 ? 0 : errno;
+    });
+    CHECK(sharer.wait() == EADDRINUSE);
+  }
 }
 
 TEST_CASE("A forked child keeps no share of the port, and may join by itself") {

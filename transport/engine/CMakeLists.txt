@@ -12,6 +12,7 @@ add_library(metaroce_engine STATIC
   observe.cpp
   ports.cpp
   qp.cpp
+  qp_numbers.cpp
   rate_meter.cpp
   scheduler.cpp
   shim.cpp

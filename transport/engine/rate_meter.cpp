@@ -46,7 +46,7 @@ void RateMeter::end_period(Time now) {
   core::Bottleneck host;
   unsigned threads = 0;
   for (const link::SlotBoard& board : boards) {
-    const bool is_busy = board.senders != 0 && monotonic(now) - Duration(board.updated_ns) < stale_after;
+    const bool is_busy = board.senders != 0 && abs(monotonic(now) - Duration(board.updated_ns)) < stale_after;
     if (!is_busy && &board != &boards[slot_]) continue;
     host.senders += board.senders;
     host.mbps += board.drain_mbps;

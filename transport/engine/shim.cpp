@@ -133,7 +133,8 @@ int create_qp(const metaroce_shim_qp_init* init, metaroce_shim_qp** made, uint32
         init->source_qpn != 0 ? nic.engine->worker_of(init->source_qpn) : &nic.engine->choose_worker();
     if (worker == nullptr) return EINVAL;
     std::unique_ptr<Qp> qp;
-    if (const auto lock = worker->lock(); init->type == IBV_QPT_UD) {
+    if (const auto lock = init->source_qpn != 0 ? worker->lock() : worker->lock_with_number();
+        init->type == IBV_QPT_UD) {
       qp = std::make_unique<DatagramQp>(*init, *worker);
     } else {
       qp = TagQp::create(*init, *worker);

@@ -10,9 +10,6 @@
 namespace metaroce::engine {
 namespace {
 
-constexpr uint32_t numbers_in_slot = 1 << 16;
-// InfiniBand keeps QP numbers 0 and 1 for itself.
-constexpr uint32_t first_number = 2;
 // New packets in a turn.
 constexpr uint32_t turn = 128;
 
@@ -23,17 +20,19 @@ Switchboard::Switchboard(const settings::Settings& settings, link::PortGroup& gr
       group_(group),
       monitor_(monitor::Monitor::of_process(settings)),
       slot_(slot.index),
+      numbers_(group.port(), slot.index),
       link_(monitor_.tap(
           link::with_faults(link::make_udp_link(slot, group.port(), settings.source_ports), settings.inject),
           group.port())),
       meter_(group, slot.index, settings.receive_rate_gbps) {}
 
+bool Switchboard::must_wait_for_number() { return !numbers_.find() && numbers_.is_any_at_rest(); }
+
 uint32_t Switchboard::free_number() {
-  // The count goes on from one owner of the slot to the next, so a dead process's numbers rest too.
-  std::atomic<uint32_t>& next = group_.boards()[slot_].next_qp;
-  for (uint32_t tries = 0; tries < numbers_in_slot; ++tries) {
-    const uint32_t number = slot_ * numbers_in_slot + next++ % numbers_in_slot;
-    if (number >= first_number && !endpoints_.contains(number)) return number;
+  // The books lie outside the process, and may be wrong.
+  while (const auto number = numbers_.find()) {
+    if (!endpoints_.contains(*number)) return *number;
+    numbers_.take(*number);
   }
   throw link::Error(ENOMEM, "every QP number is in use");
 }
@@ -48,10 +47,12 @@ void Switchboard::add(uint32_t number, Endpoint& endpoint) {
     timers_.erase(timer);
     throw;
   }
+  numbers_.take(number);
 }
 
 void Switchboard::remove(uint32_t number) {
   Endpoint& endpoint = *endpoints_.extract(number).mapped();
+  numbers_.give_back(number);
   removed_.at(endpoint.interface()) += endpoint.counters();
   scheduler_.leave(endpoint);
   timers_.erase({endpoint.books.timer, &endpoint});
@@ -69,9 +70,15 @@ Endpoint* Switchboard::find(uint32_t number) const {
 }
 
 bool Switchboard::bind_service(uint32_t service, Endpoint& endpoint) {
-  if (services_.contains(service) || !group_.bind_service(service, slot_)) return false;
-  services_[service] = &endpoint;
-  return true;
+  if (!services_.try_emplace(service, &endpoint).second) return false;
+  try {
+    if (group_.bind_service(service, slot_)) return true;
+  } catch (...) {
+    services_.erase(service);
+    throw;
+  }
+  services_.erase(service);
+  return false;
 }
 
 void Switchboard::unbind_service(uint32_t service, const Endpoint& endpoint) {
@@ -128,12 +135,12 @@ void Switchboard::dispatch_stray(wire::Bytes bytes, const wire::Packet& packet, 
   const uint32_t number = packet.base.dest_qp;
   const bool is_service = (number & link::service_bit) != 0;
   const unsigned slot = link::slot_of(number);
+  const auto* const control = std::get_if<wire::Control>(&packet.body);
+  if (control != nullptr && slot != slot_) group_.tidy();
   if (is_service ? group_.is_bound(number)
                  : slot != slot_ && slot < link::max_slots && group_.is_live(slot)) {
     return link_->hand_on(route, bytes);
   }
-  const auto* const control = std::get_if<wire::Control>(&packet.body);
-  if (control != nullptr && slot != slot_) group_.tidy();
   if (is_service && control != nullptr && control->type == wire::ControlType::datagram) {
     wire::Control returned = *control;
     returned.type = wire::ControlType::datagram_returned;

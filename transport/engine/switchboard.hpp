@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "transport/engine/qp_numbers.hpp"
 #include "transport/engine/rate_meter.hpp"
 #include "transport/engine/scheduler.hpp"
 #include "transport/monitor/monitor.hpp"
@@ -23,7 +24,8 @@ class Switchboard final : private core::Output {
  public:
   Switchboard(const settings::Settings& settings, link::PortGroup& group, const link::Slot& slot);
 
-  // A QP number that is free, and has been for as long as any. Throws link::Error if there is none.
+  // Whether all that are not in use are in quarantine, so that `free_number` would throw link::Error.
+  bool must_wait_for_number();
   uint32_t free_number();
   void add(uint32_t number, Endpoint& endpoint);
   void remove(uint32_t number);
@@ -80,6 +82,7 @@ class Switchboard final : private core::Output {
   link::PortGroup& group_;
   monitor::Monitor& monitor_;
   const unsigned slot_;
+  QpNumbers numbers_;
   std::unique_ptr<link::Link> link_;
   std::shared_ptr<const Ports> ports_;
   core::Nic nic_;

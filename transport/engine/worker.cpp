@@ -1,5 +1,6 @@
 #include "transport/engine/worker.hpp"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -56,6 +57,8 @@ void Worker::stop() {
     const Time time = now();
     alarm_.ring_by(time, time);
   }
+  // If the program has closed our descriptors, no alarm can wake it.
+  if (fcntl(board_.link().descriptor(), F_GETFD) < 0) pthread_cancel(thread_.native_handle());
   thread_.join();
 }
 
@@ -74,6 +77,12 @@ void Worker::start() {
     throw;
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+std::unique_lock<PoliteMutex> Worker::lock_with_number() {
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+    if (auto held = lock(); !board_.must_wait_for_number()) return held;
+  }
 }
 
 // One round of everything.

@@ -32,6 +32,8 @@ class Worker {
 
   // The rest need this.
   [[nodiscard]] std::unique_lock<PoliteMutex> lock() { return std::unique_lock(mutex_); }
+  // The same, once a QP number is out of quarantine. Traffic goes on meanwhile.
+  [[nodiscard]] std::unique_lock<PoliteMutex> lock_with_number();
   Switchboard& board() { return board_; }
 
   // A post of sends: the time that it began, and each request's size.

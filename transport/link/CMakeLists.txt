@@ -1,4 +1,5 @@
 add_library(metaroce_link STATIC
+  borrow.cpp
   door.cpp
   faults.cpp
   fd.cpp

@@ -1,14 +1,11 @@
 #include "transport/link/port_group.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <map>
 #include <mutex>
-#include <random>
-#include <thread>
 
 #include "transport/link/door.hpp"
 #include "transport/link/steering.hpp"
@@ -21,25 +18,29 @@ namespace {
 struct Shared {
   std::array<SlotBoard, max_slots> boards;
   std::atomic<uint32_t> slots_made;
-  std::atomic<uint32_t> turns_taken;
+  std::atomic<uint32_t> changes;                            // To what the filter is made from.
   std::array<std::atomic<Service>, max_services> services;  // Void if the slot has no owner.
 };
 static_assert(std::atomic<Service>::is_always_lock_free);
 
-// To own a slot is to hold a POSIX lock on that byte of the memory, which death lets go.
-// The next byte is the turn to change the vault, the services and the filter.
-constexpr unsigned turn_byte = max_slots;
-
-flock one_byte(short type, unsigned byte) {
+// To own a slot or a service is to hold a POSIX lock on that byte of the memory, which death lets go.
+flock one_byte(short type, uint32_t byte) {
   return {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
 }
 
-bool set_lock(int memory, short type, unsigned byte) {
+bool set_lock(int memory, short type, uint32_t byte) {
   flock lock = one_byte(type, byte);
   return fcntl(memory, F_SETLK, &lock) == 0;
 }
 
-bool is_locked_by_another(int memory, unsigned byte) {
+// False: another process has it.
+bool try_lock(int memory, uint32_t byte) {
+  if (set_lock(memory, F_WRLCK, byte)) return true;
+  if (errno != EAGAIN && errno != EACCES) throw system_error("lock shared memory");
+  return false;
+}
+
+bool is_locked_by_another(int memory, uint32_t byte) {
   flock lock = one_byte(F_WRLCK, byte);
   return fcntl(memory, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
@@ -52,106 +53,95 @@ void discard_queued(int socket) {
 }  // namespace
 
 struct PortGroup::State {
-  class Turn;
-
-  explicit State(uint16_t port) : port(port), door(port, sizeof(Shared)) {
-    void* mapped = mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, door.memory(), 0);
-    if (mapped == MAP_FAILED) throw system_error("map shared memory");
-    shared = static_cast<Shared*>(mapped);
-  }
-  ~State() { munmap(shared, sizeof(Shared)); }
+  explicit State(uint16_t port) : port(port), door(port, sizeof(Shared)) {}
 
   bool is_live(unsigned slot) const {
-    return (slot < max_slots && ours[slot]) || is_locked_by_another(door.memory(), slot);
+    return (slot < max_slots && ours[slot]) || is_locked_by_another(door.memory_file(), slot);
   }
   std::atomic<Service>* find(uint32_t name) const {
     const auto found =
         std::ranges::find(shared->services, name, [](auto& entry) { return entry.load().name; });
     return found == shared->services.end() ? nullptr : &*found;
   }
+  bool has_service(uint32_t name) const {
+    const auto* const entry = find(name);
+    return entry != nullptr && ours[entry->load().slot % max_slots];
+  }
+  void forget_services(const auto& is_void) {
+    for (auto& entry : shared->services) {
+      if (Service seen = entry; seen.name != 0 && is_void(seen)) entry.compare_exchange_strong(seen, {});
+    }
+  }
   void release(unsigned slot) {
     ours[slot] = false;
-    set_lock(door.memory(), F_UNLCK, slot);
+    set_lock(door.memory_file(), F_UNLCK, slot);
   }
+  bool add_service(uint32_t name, uint16_t slot);
+  void remove_service(uint32_t name);
   void take(unsigned slot);
-  bool refresh();
-  void try_refresh(int patience_ms) noexcept;
+  bool attach_filter();
+  bool refresh() noexcept;
 
   const uint16_t port;
   Door door;
-  Shared* shared = nullptr;
+  Shared* const shared = static_cast<Shared*>(door.memory());
   std::mutex door_mutex;
-  std::mutex turn_mutex;  // POSIX locks do not keep a process's own threads apart.
+  std::mutex mutex;  // POSIX locks do not keep a process's own threads apart.
   std::array<std::atomic<bool>, max_slots> ours{};
   std::map<unsigned, Fd> sockets;
-  std::atomic<std::chrono::steady_clock::time_point> next_tidy{};
+  std::chrono::steady_clock::time_point next_tidy;
 };
 
-class PortGroup::State::Turn {
- public:
-  explicit Turn(State& state, int patience_ms = 5000)
-      : guard_(state.turn_mutex), memory_(state.door.memory()) {
-    uint32_t seen = state.shared->turns_taken;
-    for (int waited_ms = 0; !set_lock(memory_, F_WRLCK, turn_byte); ++waited_ms) {
-      if (errno != EAGAIN && errno != EACCES) throw system_error("lock shared memory");
-      if (const uint32_t now = state.shared->turns_taken; std::exchange(seen, now) != now) waited_ms = 0;
-      if (waited_ms == patience_ms) {
-        throw Error(ETIMEDOUT, "a MetaRoCE program was stopped while it changed the sharing of UDP port " +
-                                   std::to_string(state.port) + "; resume or end it (`lslocks` names it)");
-      }
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-    ++state.shared->turns_taken;
-  }
-  ~Turn() { set_lock(memory_, F_UNLCK, turn_byte); }
-
- private:
-  NoCancel no_cancel_;
-  std::lock_guard<std::mutex> guard_;
-  int memory_;
-};
-
-// Forgets the services of slots without an owner, and rebuilds the filter.
-bool PortGroup::State::refresh() {
+bool PortGroup::State::attach_filter() {
   std::vector<unsigned> live;
   for (unsigned slot = 0; slot < shared->slots_made; ++slot) {
     if (is_live(slot)) live.push_back(slot);
   }
+  // The slot may have found an owner since.
+  forget_services(
+      [&](Service old) { return !std::ranges::binary_search(live, old.slot) && !is_live(old.slot); });
   std::vector<Service> services;
-  for (auto& entry : shared->services) {
-    const Service service = entry;
-    if (service.name == 0) continue;
-    if (std::ranges::binary_search(live, service.slot)) {
-      services.push_back(service);
-    } else {
-      entry = Service{};
-    }
+  for (const Service service : shared->services) {
+    if (service.name != 0) services.push_back(service);
   }
   return steer(sockets.begin()->second.get(), live, services);
 }
 
-void PortGroup::State::try_refresh(int patience_ms) noexcept {
+// Rebuilds the filter, again if that may have undone another member's change. On failure, with errno,
+// the old filter serves.
+bool PortGroup::State::refresh() noexcept {
   try {
-    const Turn turn(*this, patience_ms);
-    if (!sockets.empty()) refresh();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The old filter serves until the next change.
+    for (uint32_t seen = ++shared->changes; !sockets.empty() && attach_filter();) {
+      if (const uint32_t now = shared->changes; std::exchange(seen, now) == now) return true;
+    }
+  } catch (const std::bad_alloc&) {
+    errno = ENOMEM;
   }
+  return false;
 }
 
 void PortGroup::State::take(unsigned slot) {
+  forget_services([&](Service old) { return old.slot == slot; });
+  shared->boards[slot].senders = 0;
   sockets[slot] = door.vault().fetch(slot, port);
   discard_queued(sockets[slot].get());
-  for (auto& entry : shared->services) {
-    if (entry.load().slot == slot) entry = Service{};
+  for (uint32_t made = 0; made <= slot && !shared->slots_made.compare_exchange_weak(made, slot + 1);) {
   }
-  if (slot >= shared->slots_made) {
-    shared->boards[slot].next_qp = std::random_device()() & 0xffff;
-    shared->slots_made = slot + 1;
-  }
-  shared->boards[slot].senders = 0;
   ours[slot] = true;
   if (!refresh()) throw system_error("attach a filter to UDP port " + std::to_string(port));
+}
+
+bool PortGroup::State::add_service(uint32_t name, uint16_t slot) {
+  const Service added{name, slot, static_cast<uint16_t>(shared->changes)};
+  return std::ranges::any_of(shared->services, [&](auto& entry) {
+    Service none;
+    return entry.compare_exchange_strong(none, added);
+  });
+}
+
+void PortGroup::State::remove_service(uint32_t name) {
+  forget_services([&](Service old) { return old.name == name; });
+  set_lock(door.memory_file(), F_UNLCK, name);
 }
 
 PortGroup::PortGroup(uint16_t port) {
@@ -160,17 +150,18 @@ PortGroup::PortGroup(uint16_t port) {
 }
 
 PortGroup::~PortGroup() {
-  if (state_->door.memory() < 0) return;
+  if (state_->door.memory_file() < 0) return;
   for (const auto& [slot, socket] : state_->sockets) state_->release(slot);
-  state_->try_refresh(200);
+  state_->refresh();
 }
 
 uint16_t PortGroup::port() const { return state_->port; }
 
 std::optional<Slot> PortGroup::claim(unsigned limit) {
-  const State::Turn turn(*state_);
+  const NoCancel no_cancel;
+  const std::lock_guard guard(state_->mutex);
   for (unsigned slot = 0; slot < std::min(limit, max_slots); ++slot) {
-    if (state_->ours[slot] || !set_lock(state_->door.memory(), F_WRLCK, slot)) continue;
+    if (state_->ours[slot] || !try_lock(state_->door.memory_file(), slot)) continue;
     try {
       state_->take(slot);
     } catch (...) {
@@ -196,33 +187,35 @@ void PortGroup::admit() {
 }
 
 bool PortGroup::bind_service(uint32_t service, unsigned slot) {
-  const State::Turn turn(*state_);
+  State& state = *state_;
+  const std::lock_guard guard(state.mutex);
   service |= service_bit;
-  if (!state_->sockets.contains(slot)) throw system_error("bind a service to another's slot", EINVAL);
-  if (is_bound(service)) return false;
-  auto* entry = state_->find(service);
-  if (entry == nullptr && state_->find(0) == nullptr) state_->refresh();
-  if (entry == nullptr) entry = state_->find(0);
-  if (entry == nullptr) throw Error(ENOSPC, "this host has too many listeners on MetaRoCE; close some");
-  *entry = Service{service, slot};
-  if (state_->refresh()) return true;
+  if (!state.sockets.contains(slot)) throw system_error("bind a service to another's slot", EINVAL);
+  if (state.has_service(service) || !try_lock(state.door.memory_file(), service)) return false;
+  state.forget_services([&](Service old) { return old.name == service; });
+  const bool fits = state.add_service(service, slot) || (state.refresh() && state.add_service(service, slot));
+  if (fits && state.refresh()) return true;
+
   const int code = errno;
-  *entry = Service{};
+  state.remove_service(service);
+  state.refresh();
+  if (!fits) throw Error(ENOSPC, "this host has too many listeners on MetaRoCE; close some");
   throw system_error("steer one more listener (net.core.optmem_max bounds the filter)", code);
 }
 
 void PortGroup::unbind_service(uint32_t service) {
-  auto* entry = state_->find(service | service_bit);
-  if (entry == nullptr || !state_->ours[entry->load().slot % max_slots]) return;
-  *entry = Service{};
-  state_->try_refresh(200);
+  const std::lock_guard guard(state_->mutex);
+  if (!state_->has_service(service | service_bit)) return;
+  state_->remove_service(service | service_bit);
+  state_->refresh();
 }
 
 void PortGroup::tidy() noexcept {
+  const std::unique_lock guard(state_->mutex, std::try_to_lock);
   const auto now = std::chrono::steady_clock::now();
-  if (now < state_->next_tidy.load()) return;
+  if (!guard || now < state_->next_tidy) return;
   state_->next_tidy = now + std::chrono::milliseconds(100);
-  state_->try_refresh(0);
+  state_->refresh();
 }
 
 bool PortGroup::is_bound(uint32_t service) const {

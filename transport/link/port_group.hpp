@@ -22,7 +22,6 @@ constexpr uint32_t service_bit = 1U << 31;
 
 // What a slot's owner shows to the whole group, in shared memory. It outlasts the owner.
 struct alignas(64) SlotBoard {
-  std::atomic<uint32_t> next_qp;     // Where the search for a free QP number goes on. It starts at random.
   std::atomic<uint32_t> senders;     // QPs that are sending to this slot,
   std::atomic<uint32_t> drain_mbps;  // how fast it can take their data,
   std::atomic<int64_t> updated_ns;   // and when that was so, on CLOCK_MONOTONIC.
@@ -33,7 +32,7 @@ struct Slot {
   int socket = -1;  // Bound to the port for IPv4 and IPv6, and empty. The group owns it.
 };
 
-// One for each process. It is thread-safe.
+// One for each process. It is thread-safe, and once made it never waits for another process.
 class PortGroup {
  public:
   // Joins the group, or founds it. Throws Error if the port belongs to another program or user.
@@ -57,8 +56,8 @@ class PortGroup {
   bool bind_service(uint32_t service, unsigned slot);
   void unbind_service(uint32_t service);
   bool is_bound(uint32_t service) const;
-  // Stops steering such packets to processes that have died. To be called when one arrives; it does its
-  // work at most ten times a second, and never waits.
+  // Mends a filter that a death has left out of date. To be called when a control packet comes to the wrong
+  // slot; it does its work at most ten times a second.
   void tidy() noexcept;
 
  private:

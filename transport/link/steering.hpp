@@ -16,7 +16,8 @@ constexpr size_t max_services = 1600;
 
 struct alignas(8) Service {
   uint32_t name = 0;  // 0: none.
-  uint32_t slot = 0;
+  uint16_t slot = 0;
+  uint16_t serial = 0;  // Tells it from an earlier binding of the same name and slot.
 };
 
 // Replaces the filter of the whole group that `socket` is in. False, with errno, on failure.

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 #include <string>
@@ -24,6 +25,13 @@ inline int get_option(int socket, int level, int name) {
   socklen_t size = sizeof value;
   getsockopt(socket, level, name, &value, &size);
   return value;
+}
+
+// 0 if it is not open.
+inline ino_t inode_of(int fd) {
+  struct stat status{};
+  fstat(fd, &status);
+  return status.st_ino;
 }
 
 // We run on the program's threads, which it may cancel, but not in the middle of our work.

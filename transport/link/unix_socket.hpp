@@ -1,12 +1,15 @@
 // Abstract Unix sockets: names that have the scope of a UDP port, and vanish with their last holder.
 #pragma once
 
-#include <sys/types.h>
+#include <sys/socket.h>
 
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <set>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "transport/link/fd.hpp"
@@ -18,8 +21,16 @@ Fd bind_to(std::string_view name, int type);
 Fd listen_at(std::string_view name, int type);
 Fd connect_to(std::string_view name, int type);
 Fd accept_from(int listener);
+// Of SOCK_SEQPACKET.
+std::pair<Fd, Fd> open_pair();
+
+bool give_name(int socket, std::string_view name);
+bool has_name(int socket);
+// The names in this network namespace that begin so. Throws Error.
+std::set<std::string> names_from(const std::string& prefix);
 
 // Who is at the other end of a connection; for the side that connected, who began to listen.
+std::optional<ucred> peer_of(int socket);
 std::optional<uid_t> peer_user(int socket);
 
 // One byte, with up to four descriptors.

@@ -1,43 +1,76 @@
 #include "transport/link/vault.hpp"
 
-#include <array>
+#include <sys/ioctl.h>
 
+#include "transport/link/steering.hpp"
 #include "transport/link/system.hpp"
 #include "transport/link/udp_socket.hpp"
 #include "transport/link/unix_socket.hpp"
 
 namespace metaroce::link {
+namespace {
 
-Vault Vault::create() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw system_error("open a socket pair");
-  }
-  Vault vault{Fd(ends[0]), Fd(ends[1])};
+Fd new_socket() {
+  Fd socket = open_udp_socket();
+  if (!socket) throw system_error("open a UDP socket");
+  prepare_to_receive(socket.get());
+  return socket;
+}
+
+}  // namespace
+
+Vault Vault::create(Index& index) {
+  auto [in, out] = open_pair();
+  if (!in) throw system_error("open a socket pair");
+  Vault vault{std::move(in), std::move(out), &index};
   // The default buffer holds a little fewer messages than there are slots.
   set_option(vault.in.get(), SOL_SOCKET, SO_SNDBUF, 1 << 20);
+
+  const Fd first = new_socket();
+  if (!steer(first.get(), {}, {})) throw system_error("attach a filter to a UDP socket");
+  // Until it is bound it does not share, or it could slip into some other program's group.
+  set_option(first.get(), SOL_SOCKET, SO_REUSEPORT, 0);
+  vault.keep(first);
   return vault;
 }
 
 Fd Vault::fetch(unsigned slot, uint16_t port) const {
-  const std::string what = "a socket for UDP port " + std::to_string(port);
-  // Each message is one byte long, so an offset in the queue is a slot.
-  if (!set_option(out.get(), SOL_SOCKET, SO_PEEK_OFF, slot)) throw system_error("find " + what);
-  Fd socket;
-  if (auto parcel = receive_parcel(out.get(), MSG_PEEK)) {
-    if (parcel->label != slot || parcel->descriptors.size() != 1) throw system_error("find " + what, EPROTO);
-    socket = std::move(parcel->descriptors[0]);
-  } else if (errno == EAGAIN) {
-    socket = open_udp_socket();
-    if (!socket) throw system_error("open " + what);
-    prepare_to_receive(socket.get());
-    if (!send_parcel(in.get(), slot, {socket.get()})) throw system_error("keep " + what);
-  } else {
-    throw system_error("fetch " + what);
+  for (uint32_t next = 0; (next = index->bound) <= slot;) {
+    if (index->inodes[next] == 0) keep(new_socket());
+    const Fd socket = find(next);
+    // EINVAL: another member has bound it.
+    if (!bind_port(socket.get(), port) && errno != EINVAL) {
+      throw system_error("bind UDP port " + std::to_string(port));
+    }
+    set_option(socket.get(), SOL_SOCKET, SO_REUSEPORT, 1);
+    index->bound.compare_exchange_strong(next, next + 1);
   }
-  // It is bound only once it is safe here: if its maker dies in between, its next owner binds it.
-  if (bound_port(socket.get()) == 0 && !bind_port(socket.get(), port)) throw system_error("bind " + what);
-  return socket;
+  return find(slot);
+}
+
+// It becomes the socket of the first slot that has none.
+void Vault::keep(const Fd& socket) const {
+  if (!send_parcel(in.get(), 0, {socket.get()})) throw system_error("keep a UDP socket");
+  const uint64_t inode = inode_of(socket.get());
+  for (auto& entry : index->inodes) {
+    if (uint64_t none = 0; entry.compare_exchange_strong(none, inode)) return;
+  }
+}
+
+// Each message is one byte long, so a socket lies at or near the offset of its slot. Other members move
+// the offset too, which only makes the search longer.
+Fd Vault::find(unsigned slot) const {
+  int messages = 0;
+  ioctl(out.get(), FIONREAD, &messages);
+  for (int step = 0; step < 1000 * messages; ++step) {
+    set_option(out.get(), SOL_SOCKET, SO_PEEK_OFF, (slot + step) % messages);
+    auto parcel = receive_parcel(out.get(), MSG_PEEK);
+    if (!parcel && errno != EAGAIN) throw system_error("fetch a UDP socket");
+    if (parcel && inode_of(parcel->descriptors.at(0).get()) == index->inodes[slot]) {
+      return std::move(parcel->descriptors[0]);
+    }
+  }
+  throw system_error("find the socket of slot " + std::to_string(slot), EPROTO);
 }
 
 }  // namespace metaroce::link

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "transport/link/fd.hpp"
+#include "transport/link/port_group.hpp"
 
 namespace metaroce::link {
 
@@ -11,15 +14,27 @@ namespace metaroce::link {
 // When a socket of an SO_REUSEPORT group closes, the kernel moves the last one into its place, and
 // the filter would steer two slots wrongly. So each socket also lies, for ever unread, in a message
 // in the queue of a socket pair, which every member holds. Members only peek.
+//
+// A member may stop or die between any two steps, so there is no lock: the next one finishes its work.
 struct Vault {
-  static Vault create();
+  // In the group's memory.
+  struct Index {
+    std::array<std::atomic<uint64_t>, max_slots> inodes;  // Of each slot's socket; 0 until it is in here.
+    std::atomic<uint32_t> bound;  // How many of them. The order of binding gives each its place.
+  };
 
-  // The bound socket of a slot, made now if the slot is the next new one. One process at a time may
-  // call it. Throws Error.
+  // With slot 0's socket, which is not yet bound. Both throw Error.
+  static Vault create(Index& index);
+  // The bound socket of a slot.
   Fd fetch(unsigned slot, uint16_t port) const;
 
   Fd in;
   Fd out;
+  Index* index = nullptr;
+
+ private:
+  void keep(const Fd& socket) const;
+  Fd find(unsigned slot) const;
 };
 
 }  // namespace metaroce::link

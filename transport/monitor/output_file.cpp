@@ -32,7 +32,9 @@ OutputFile::OutputFile(const char* setting, const std::string& name, std::string
     [[maybe_unused]] const int fails_for_a_pipe = ftruncate(fd_.get(), 0);
     write(header);
   }
-  while (flock(fd_.get(), LOCK_SH) != 0 && errno == EINTR) {
+  // The first needs a moment, unless it has been stopped.
+  for (int ms = 0; ms < 1000 && flock(fd_.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++ms) {
+    usleep(1000);
   }
 }
 

@@ -9,9 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <fstream>
 #include <random>
-#include <set>
 
 #include "transport/link/system.hpp"
 #include "transport/link/unix_socket.hpp"
@@ -35,17 +33,6 @@ bool await(int fd, milliseconds time) {
     const int ready = poll(&polled, 1, std::max<int>(left.count(), 0));
     if (ready >= 0 || errno != EINTR) return ready > 0;
   }
-}
-
-std::set<std::string> listening_names() {
-  std::ifstream sockets("/proc/thread-self/net/unix");
-  if (!sockets) throw link::system_error("read /proc/net/unix");
-  const std::string marker = " @" + name_prefix();
-  std::set<std::string> names;
-  for (std::string line; std::getline(sockets, line);) {
-    if (const size_t at = line.find(marker); at != std::string::npos) names.insert(line.substr(at + 2));
-  }
-  return names;
 }
 
 std::string contents_of(int file) {
@@ -76,7 +63,8 @@ Service::Service(std::function<std::string(Question)> answer)
 
 Service::~Service() {
   const link::NoCancel no_cancel;
-  eventfd_write(stop_.get(), 1);
+  // The program may have closed our descriptors.
+  if (eventfd_write(stop_.get(), 1) != 0) pthread_cancel(thread_.native_handle());
   thread_.join();
 }
 
@@ -111,7 +99,7 @@ void Service::serve(int reader) {
 std::vector<Answer> ask_all(Question question) {
   // All are asked before any is awaited, so that stopped ones cost one wait between them.
   std::vector<std::pair<pid_t, Fd>> asked;
-  for (const std::string& name : listening_names()) {
+  for (const std::string& name : link::names_from(name_prefix())) {
     Fd connection = link::connect_to(name, SOCK_SEQPACKET);
     if (!connection && errno == EMFILE) throw link::system_error("ask the MetaRoCE processes");
     if (!connection || link::peer_user(connection.get()) != geteuid()) continue;
