@@ -89,7 +89,7 @@ int query_rt_values(ibv_context* verbs, ibv_values_ex* values) {
 
 Context::Descriptor::Descriptor(int opened) : fd(opened) { require(fd >= 0, errno); }
 
-Context::Descriptor::~Descriptor() { close(fd); }
+Context::Descriptor::~Descriptor() { close(file.get()); }
 
 Context::Context(ibv_context& verbs)
     : sink_(open("/dev/null", O_WRONLY | O_CLOEXEC)),

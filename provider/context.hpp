@@ -24,6 +24,7 @@ class Context {
  private:
   struct Descriptor {
     int fd;
+    OpenFile file{fd};
     explicit Descriptor(int opened);
     Descriptor(const Descriptor&) = delete;
     ~Descriptor();

@@ -22,6 +22,7 @@ Cq* make_cq(ibv_context* verbs, int64_t depth, ibv_comp_channel* channel, int64_
   cq->shim = &context.shim;
   cq->quota = Use(context.cqs, context.limits.device.max_cq);
   if (channel) cq->events = context.events_of(*channel);
+  if (channel) cq->events->expect(ibv_cq_ex_to_cq(cq.get()));
   check(context.shim.create_cq(context.nic, cq->cqe, timestamps, ibv_cq_ex_to_cq(cq.get()), &cq->nic_cq));
   return cq.release();
 }

@@ -22,15 +22,23 @@ ssize_t uncancellable(Call call) {
 
 }  // namespace
 
+void EventQueue::expect(const void* element) {
+  const std::lock_guard lock(mutex_);
+  spare_.emplace_back();
+  read_counts_.try_emplace(reinterpret_cast<uintptr_t>(element));
+}
+
 void EventQueue::push(const void* element, uint32_t type) noexcept {
   const Record record{reinterpret_cast<uintptr_t>(element), type, 0};
   const std::lock_guard lock(mutex_);
   try {
     read_counts_.try_emplace(record.element);
-    records_.push_back(record);
+    if (spare_.empty()) spare_.emplace_back();
   } catch (const std::bad_alloc&) {
     return;
   }
+  spare_.front() = record;
+  records_.splice(records_.end(), spare_, spare_.begin());
   if (records_.size() == 1) offer_oldest();
 }
 
@@ -50,13 +58,13 @@ uint32_t EventQueue::withdraw(const void* element) {
   std::unique_lock lock(mutex_);
   if (!read_counts_.contains(key)) return 0;
   if (!records_.empty()) {
-    records_.erase(std::remove_if(records_.begin() + 1, records_.end(), is_ours), records_.end());
+    records_.erase(std::remove_if(std::next(records_.begin()), records_.end(), is_ours), records_.end());
   }
   if (oldest_is_ours()) {
     // A read could block: the program chooses the descriptor's mode, and may be reading too.
     const bool reader_won =
         uncancellable([&] {
-          return splice(read_end_, nullptr, sink_, nullptr, record_size_, SPLICE_F_NONBLOCK);
+          return splice(read_end_.get(), nullptr, sink_.get(), nullptr, record_size_, SPLICE_F_NONBLOCK);
         }) < 0 &&
         errno == EAGAIN;
     if (reader_won) {
@@ -65,15 +73,17 @@ uint32_t EventQueue::withdraw(const void* element) {
       pop_oldest();
     }
   }
+  if (spare_.size() >= read_counts_.size()) spare_.resize(read_counts_.size() - 1);
   return read_counts_.extract(key).mapped();
 }
 
 void EventQueue::offer_oldest() {
-  uncancellable([&] { return write(write_end_, &records_.front(), record_size_); });
+  if (read_end_.get() < 0) return;  // It would raise SIGPIPE.
+  uncancellable([&] { return write(write_end_.get(), &records_.front(), record_size_); });
 }
 
 void EventQueue::pop_oldest() {
-  records_.pop_front();
+  spare_.splice(spare_.begin(), records_, records_.begin());
   if (!records_.empty()) offer_oldest();
   popped_.notify_all();
 }

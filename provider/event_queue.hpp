@@ -7,9 +7,11 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <unordered_map>
+
+#include "provider/open_file.hpp"
 
 namespace metaroce::provider {
 
@@ -28,6 +30,8 @@ class EventQueue {
   EventQueue(int read_end, int write_end, int sink, size_t record_size)
       : read_end_(read_end), write_end_(write_end), sink_(sink), record_size_(record_size) {}
 
+  // Sets memory aside for one unread event of the object, since `push` has nobody to refuse.
+  void expect(const void* element);
   void push(const void* element, uint32_t type = 0) noexcept;
   // The program has read the oldest event.
   void consumed();
@@ -38,12 +42,12 @@ class EventQueue {
   void offer_oldest();
   void pop_oldest();
 
-  const int read_end_, write_end_, sink_;
+  const OpenFile read_end_, write_end_, sink_;
   const size_t record_size_;
   const pid_t owner_ = getpid();
   std::mutex mutex_;
   std::condition_variable popped_;
-  std::deque<Record> records_;
+  std::list<Record> records_, spare_;
   std::unordered_map<uint64_t, uint32_t> read_counts_;
 };
 

@@ -52,6 +52,14 @@ Carrier::Owned<ibv_context> open_context(const std::string& name) {
   fail(ENODEV);
 }
 
+// With its descriptor in an Fd, the program cannot close it under us. Nor can libibverbs.
+Carrier::Owned<ibv_comp_channel> create_channel(ibv_context* context, link::Fd& keeper) {
+  auto channel = own(VERBS(ibv_create_comp_channel)(context), VERBS(ibv_destroy_comp_channel));
+  keeper = link::Fd(channel->fd);
+  channel->fd = keeper.get();
+  return channel;
+}
+
 Carrier::Owned<ibv_qp> create_qp(ibv_pd* pd, ibv_cq* send_cq, ibv_cq* receive_cq, uint32_t depth) {
   ibv_qp_init_attr init{
       .send_cq = send_cq,
@@ -85,7 +93,7 @@ Carrier::Carrier(const std::string& device)
       pd_(own(VERBS(ibv_alloc_pd)(context_.get()), VERBS(ibv_dealloc_pd))),
       region_(own(VERBS(ibv_reg_mr)(pd_.get(), &buffers_, sizeof buffers_, IBV_ACCESS_LOCAL_WRITE),
                   VERBS(ibv_dereg_mr))),
-      channel_(own(VERBS(ibv_create_comp_channel)(context_.get()), VERBS(ibv_destroy_comp_channel))),
+      channel_(create_channel(context_.get(), channel_end_)),
       receive_cq_(own(VERBS(ibv_create_cq)(context_.get(), depth, nullptr, channel_.get(), 0),
                       VERBS(ibv_destroy_cq))),
       send_cq_(own(VERBS(ibv_create_cq)(context_.get(), depth, nullptr, nullptr, 0), VERBS(ibv_destroy_cq))),

@@ -93,6 +93,19 @@ TEST_CASE_METHOD(Pair, "closing a channel ends its ids") {
   server.expect(RDMA_CM_EVENT_DISCONNECTED);
 }
 
+TEST_CASE("a program that has closed every descriptor can connect again") {
+  const auto connects = [] {
+    const Pair pair;
+    const Id listener = pair.server.listen({"0.0.0.0"});
+    const Id connecting = pair.client.resolve({"10.0.0.1", port_of(listener)});
+    REQUIRE(connect(connecting) == 0);
+    pair.establish(connecting);
+  };
+  connects();
+  closefrom(3);
+  connects();
+}
+
 TEST_CASE_METHOD(Pair, "a forked child neither keeps a port nor ends a connection") {
   Id listener = server.listen({"0.0.0.0", 4000});
   const Id connecting = client.resolve({"10.0.0.1", 4000});

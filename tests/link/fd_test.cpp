@@ -14,7 +14,7 @@ TEST_CASE("A forked child closes our descriptors, and no others") {
   Fd ours(open_null());
   const int number = ours.get();
   const int once_ours = Fd(open_null()).get();
-  const int theirs = open_null();
+  const int theirs = dup3(number, once_ours, O_CLOEXEC);
   REQUIRE(theirs == once_ours);
 
   Child child([&] {

@@ -1,37 +1,76 @@
 #include "transport/engine/guard.hpp"
 
+#include <pthread.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csetjmp>
 #include <csignal>
 #include <cstring>
 #include <mutex>
 
+#include "transport/link/preload.hpp"
+
 namespace metaroce::engine::guard {
 namespace {
 
-// A signal handler reads it, so finding it must not allocate.
+// A signal handler reads them, so finding them must not allocate.
 [[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* way_out = nullptr;
-struct sigaction earlier_segv, earlier_bus;
+[[gnu::tls_model("initial-exec")]] thread_local bool is_unblocked = false;
+
+// What the program wants done with a signal. Handlers read it and set it, so each change goes to a fresh
+// place, and there is no lock.
+class Action {
+ public:
+  struct sigaction get() const { return *current_; }
+  struct sigaction exchange(const struct sigaction& wanted) {
+    return *current_.exchange(&(places_[++changes_ % places_.size()] = wanted));
+  }
+
+ private:
+  std::array<struct sigaction, 16> places_{};
+  std::atomic<unsigned> changes_{0};
+  std::atomic<struct sigaction*> current_{places_.data()};
+};
+constinit Action segv_action, bus_action;
+Action& action_for(int signal) { return signal == SIGSEGV ? segv_action : bus_action; }
+
+// The child of a `vfork` shares our memory, but has actions of its own.
+pid_t owner = 0;
+
+constexpr link::FaultHooks hooks{
+    .exchange_action =
+        [](int signal, const struct sigaction* wanted, struct sigaction* before) {
+          if (getpid() != owner) return false;
+          Action& action = action_for(signal);
+          const struct sigaction old = wanted != nullptr ? action.exchange(*wanted) : action.get();
+          if (before != nullptr) *before = old;
+          return true;
+        },
+    .is_needed_here = [] { return is_unblocked && getpid() == owner; }};
+
+// The kernel's set of signals is the start of libc's. System calls go round the preload.
+constexpr size_t kernel_set_size = _NSIG / 8;
 
 // Does what would have happened without us.
 void pass_on(int signal, siginfo_t* info, void* context) {
-  struct sigaction& earlier = signal == SIGSEGV ? earlier_segv : earlier_bus;
-  const struct sigaction action = earlier;
+  const struct sigaction action = action_for(signal).get(), by_default{};
   const bool was_sent = info->si_code <= 0;
   if (action.sa_handler == SIG_IGN && was_sent) return;
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
     // A fault happens again when we return.
-    std::signal(signal, SIG_DFL);
+    syscall(SYS_rt_sigaction, signal, &by_default, nullptr, kernel_set_size);
     if (was_sent) raise(signal);
     return;
   }
-  if ((action.sa_flags & SA_RESETHAND) != 0) earlier.sa_handler = SIG_DFL;
+  if ((action.sa_flags & SA_RESETHAND) != 0) action_for(signal).exchange(by_default);
   sigset_t blocked = action.sa_mask;
   if ((action.sa_flags & SA_NODEFER) == 0) sigaddset(&blocked, signal);
-  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  syscall(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, nullptr, kernel_set_size);
+  is_unblocked = false;  // The handler may jump out, and leave it so.
   if ((action.sa_flags & SA_SIGINFO) != 0) {
     action.sa_sigaction(signal, info, context);
   } else {
@@ -46,8 +85,19 @@ void on_fault(int signal, siginfo_t* info, void* context) {
   siglongjmp(*way_out, 1);
 }
 
+// A fault that is blocked kills the process.
+[[gnu::cold]] void unblock() {
+  sigset_t faults;
+  sigemptyset(&faults);
+  sigaddset(&faults, SIGSEGV);
+  sigaddset(&faults, SIGBUS);
+  pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
+  is_unblocked = true;
+}
+
 template <class Access>
 bool guarded(Access access) {
+  if (!is_unblocked) unblock();
   sigjmp_buf exit;
   if (sigsetjmp(exit, 0) != 0) {
     way_out = nullptr;
@@ -83,8 +133,15 @@ void install() {
     action.sa_sigaction = on_fault;
     // The signal stays unblocked, for an earlier handler that wants it so.
     action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
-    sigaction(SIGSEGV, &action, &earlier_segv);
-    sigaction(SIGBUS, &action, &earlier_bus);
+    for (const int signal : {SIGSEGV, SIGBUS}) {
+      struct sigaction earlier{};
+      sigaction(signal, nullptr, &earlier);
+      action_for(signal).exchange(earlier);
+      sigaction(signal, &action, nullptr);
+    }
+    owner = getpid();
+    pthread_atfork(nullptr, nullptr, [] { owner = getpid(); });
+    if (&metaroce_preload != nullptr) metaroce_preload.fault_hooks = &hooks;
   });
 }
 

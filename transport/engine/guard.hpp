@@ -9,7 +9,8 @@
 
 namespace metaroce::engine::guard {
 
-// Handles SIGSEGV and SIGBUS from now on. Faults that are not ours go to the handler that was there.
+// Handles SIGSEGV and SIGBUS from now on. Faults that are not ours go to the handler that was there, or to
+// the one that the program asks the preload for later. A thread that makes an access keeps both unblocked.
 void install();
 // Whether the range is mapped with that access now.
 bool is_mapped(void* address, size_t length, bool writable);

@@ -5,22 +5,18 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
-#include <atomic>
-#include <bit>
 #include <cerrno>
-#include <cstdint>
+
+#include "transport/link/preload.hpp"
 
 namespace metaroce::link {
 namespace {
 
-// One bit for each live descriptor, up to the kernel's usual ceiling. It has no lock for a fork to
-// catch held, and no destructor to run while other threads still use it.
-constexpr int tracked = 1 << 20;
-constinit std::array<std::atomic<uint64_t>, tracked / 64> live{};
-constinit std::atomic<int> highest{0};
+// Programs that choose a number choose a low one, and the kernel hands out the lowest.
+constexpr int out_of_the_way = 512;
 
-uint64_t bit_of(int fd) { return uint64_t{1} << (fd % 64); }
+constinit Descriptors without_preload;
+Descriptors& kept() { return &metaroce_preload != nullptr ? metaroce_preload.descriptors : without_preload; }
 
 // libc's `close` is a cancellation point, and a preloaded library may have replaced it.
 void close_directly(int fd) {
@@ -33,33 +29,38 @@ void close_directly(int fd) {
   errno = error;
 }
 
+int moved_away(int fd) {
+  if (fd < 0 || fd >= out_of_the_way) return fd;
+  const int error = errno;
+  int moved = fcntl(fd, F_DUPFD_CLOEXEC, out_of_the_way);
+  if (moved < 0 && fd <= STDERR_FILENO) {
+    moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  } else if (moved < 0) {
+    errno = error;
+    return fd;
+  }
+  close_directly(fd);
+  return moved;
+}
+
 }  // namespace
 
-Fd::Fd(int fd) : fd_(fd) {
+Fd::Fd(int fd) : fd_(moved_away(fd)) {
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, close_all_in_child);
-  if (fd >= 0 && fd <= STDERR_FILENO) {
-    fd_ = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    close_directly(fd);
-  }
-  if (fd_ < 0 || fd_ >= tracked) return;
-  int seen = highest;
-  while (seen < fd_ && !highest.compare_exchange_weak(seen, fd_)) {
-  }
-  live[fd_ / 64] |= bit_of(fd_);
+  kept().add(fd_);
 }
 
 Fd::~Fd() {
   if (!*this) return;
-  if (fd_ < tracked) live[fd_ / 64] &= ~bit_of(fd_);
+  kept().remove(fd_);
   close_directly(fd_);
 }
 
 void Fd::close_all_in_child() {
   ++generation_;
-  for (int word = 0; word <= highest / 64; ++word) {
-    for (uint64_t bits = live[word].exchange(0); bits != 0; bits &= bits - 1) {
-      close_directly(word * 64 + std::countr_zero(bits));
-    }
+  for (int fd = -1; (fd = kept().next(fd + 1)) >= 0;) {
+    kept().remove(fd);
+    close_directly(fd);
   }
 }
 

@@ -4,12 +4,13 @@
 
 namespace metaroce::link {
 
-// Owns a file descriptor. A forked child closes every one, so that it neither disturbs its parent
-// nor keeps its share of the port; there, the objects that it inherited are empty.
+// Owns a file descriptor, which the preload keeps the program from closing. A forked child closes every
+// one, so that it neither disturbs its parent nor keeps its share of the port; there, the objects that
+// it inherited are empty.
 class Fd {
  public:
   Fd() = default;
-  // Use `get` afterwards: 0, 1 and 2 are moved, or a program that closed them would print into ours.
+  // Use `get` afterwards: it is moved away from the numbers that the program may want.
   explicit Fd(int fd);
   Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)), born_(other.born_) {}
   Fd& operator=(Fd other) noexcept {
