@@ -43,9 +43,11 @@ void Connection::connect(const Peering& peering, Time now) {
   context_.now = now;
   context_.peer = peering.peer;
   context_.mtu = peering.mtu;
-  wiring_ = std::make_unique<Wiring>(context_, tags_, peering);
+  auto wiring = std::make_unique<Wiring>(context_, tags_, peering);
+  if (has_sent_hrnr_) wiring->receiver.cancel_rnr(0);
+  has_sent_hrnr_ = false;
+  wiring_ = std::move(wiring);
   for (Tag* tag : tags_.all()) tag->start();
-  if (std::exchange(has_sent_hrnr_, false)) wiring_->receiver.cancel_rnr(0);
 }
 
 void Connection::fail(Failure failure) {
@@ -74,9 +76,10 @@ void Connection::post_send(Tag& tag, Time now) {
 }
 
 void Connection::post_receive(Tag& tag) {
+  // First, since it may throw.
+  if (tag.state() != Tag::State::error) offer_receive(tag);
   tag.responder.receives().post();
-  if (tag.state() == Tag::State::error) return tag.settle();
-  offer_receive(tag);
+  if (tag.state() == Tag::State::error) tag.settle();
 }
 
 void Connection::offer_receive(Tag& tag) {

@@ -1,5 +1,6 @@
 #include "transport/core/responder.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "transport/core/requester.hpp"
@@ -71,7 +72,9 @@ AckStatus Responder::open(uint32_t index, Opcode opcode, const wire::Data& data)
   // Those that wait for an earlier message do not count, since an HRNR would hold that message up too.
   if (needs_answer && context_.reads_served >= context_.profile.responder_reads) return AckStatus::hrnr;
 
+  // Allocation may fail only while the packet can still count as lost.
   messages_.reserve(index + 1);
+  if (needs_answer) responses_.make_room(std::max(messages_.size(), index + 1));
   if (consumes_receive(opcode) && !receives_.match(data.meth.csn)) return AckStatus::brnr;
   while (messages_.size() <= index) {
     Inbound& gap = messages_.push();
@@ -235,7 +238,6 @@ void Responder::deliver(uint32_t index) {
   } else if (facts.operation == Operation::read) {
     answer_read(index);
   } else if (is_atomic(facts.operation)) {
-    responses_.make_room();
     const wire::Reth& reth = facts.reth;
     std::byte* const target = host_.find(reth.key, reth.address, reth.length, Access::remote_atomic);
     const auto original = target != nullptr
@@ -306,7 +308,7 @@ void Responder::expire() {
 void Responder::trim() {
   messages_.trim();
   receives_.trim();
-  responses_.trim();
+  if (messages_.empty()) responses_.trim();
 }
 
 }  // namespace metaroce::core

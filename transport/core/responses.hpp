@@ -14,8 +14,8 @@ class Responses final : public Outbox {
 
   // Returns a ticket for `is_acknowledged`.
   uint64_t add_read(wire::Msn msn, const wire::Reth& source);
-  // So that the next addition cannot fail.
-  void make_room() { queue_.spare(); }
+  // So that this many additions cannot fail.
+  void make_room(uint32_t count) { queue_.reserve(queue_.size() + count); }
   void add_atomic(wire::Msn msn, uint64_t original);
 
   bool ready() const override { return !broken_ && (!returned_.empty() || next_ < head_ + queue_.size()); }

@@ -116,8 +116,13 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
 
   peering.controller = find_controller(profile.controller);
   connection_.profile() = std::move(profile);
-  connection_.connect(peering, now());
   board.scheduler().join(*this, {destination, link::slot_of(peering.peer)});
+  try {
+    connection_.connect(peering, now());
+  } catch (...) {
+    board.scheduler().leave(*this);
+    throw;
+  }
   ports_changed(ports);
   awaits_first_packet_ = true;
   return 0;

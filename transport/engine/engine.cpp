@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -9,6 +11,7 @@
 
 #include "transport/engine/controllers.hpp"
 #include "transport/engine/guard.hpp"
+#include "transport/link/system.hpp"
 
 namespace metaroce::engine {
 namespace {
@@ -86,10 +89,12 @@ Engine::Engine(settings::Settings settings)
     : settings_(std::move(settings)),
       monitor_(monitor::Monitor::of_process(settings_)),
       group_(settings_.udp_port),
+      retry_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)),
       ports_(std::make_shared<Ports>(Ports{link::list_interfaces(), settings_.drained})),
       wanted_workers_(std::min(settings_.threads != 0 ? settings_.threads : default_threads(), max_workers)) {
   find_controller(settings_.profile.controller);
   for (const settings::NamedProfile& named : settings_.profiles) find_controller(named.profile.controller);
+  if (!retry_) throw link::system_error("make the engine's timer");
   guard::install();
 
   auto first = make_worker(link::max_slots);
@@ -99,7 +104,7 @@ Engine::Engine(settings::Settings settings)
                                  "; end some, or set another `udp_port`");
   }
   first->watch(group_.door(), [this] { group_.admit(); });
-  first->watch(watch_.descriptor(), [this] { refresh_ports(); });
+  for (const int news : {watch_.descriptor(), retry_.get()}) first->watch(news, [this] { refresh_ports(); });
   source_.emplace(monitor_, [this](monitor::Report& report) { add_figures(report); });
   monitor_.log()("took slot %u of UDP port %u", first->board().slot(), settings_.udp_port);
   const std::lock_guard lock(mutex_);
@@ -183,12 +188,15 @@ void Engine::drain(const wire::Address& local, bool drained) {
 
 void Engine::refresh_ports() {
   try {
-    if (!watch_.changed()) return;
+    uint64_t rings = 0;
+    if (!watch_.changed() && read(retry_.get(), &rings, sizeof rings) < 0) return;
     auto interfaces = link::list_interfaces();
     const std::lock_guard lock(mutex_);
     if (interfaces != ports_->interfaces) publish({std::move(interfaces), ports_->drained});
   } catch (const std::exception&) {
-    // Out of memory or descriptors. Timeouts still find a dead plane, and the next event brings all the news.
+    // Out of memory or descriptors. Meanwhile timeouts still find a dead plane.
+    const itimerspec soon{.it_value = {.tv_nsec = 100'000'000}};
+    timerfd_settime(retry_.get(), 0, &soon, nullptr);
     const auto lock = workers_[0]->lock();
     ++workers_[0]->board().counters().drop_no_memory;
   }

@@ -65,6 +65,7 @@ class Engine {
   bool is_inherited_ = false;
   link::PortGroup group_;
   link::InterfaceWatch watch_;
+  link::Fd retry_;  // A timer, for when the interfaces could not be read.
   Keys keys_;
 
   std::mutex mutex_;

@@ -23,7 +23,11 @@ int Srq::post(ibv_recv_wr* list, ibv_recv_wr** bad) {
     const uint32_t qp = starved_.front();
     starved_.erase(starved_.begin());
     lock.unlock();
-    nic.engine->offer_receive(qp);
+    try {
+      nic.engine->offer_receive(qp);
+    } catch (const std::bad_alloc&) {
+      return error;
+    }
     lock.lock();
   }
   return error;

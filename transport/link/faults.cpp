@@ -69,10 +69,15 @@ class FaultyLink final : public LinkWrapper {
   bool has_room() const { return holding_ + 1 < held_.size(); }
 
   void hold(uint64_t due) {
-    Held& held = held_[holding_++];
+    Held& held = held_[holding_];
+    try {
+      held.bytes.assign(packet_.begin(), packet_.end());
+    } catch (const std::bad_alloc&) {
+      return;  // Sending never throws: this is one more loss.
+    }
     held.route = route_;
-    held.bytes.assign(packet_.begin(), packet_.end());
     held.due = due;
+    ++holding_;
   }
 
   void release(uint64_t now) {

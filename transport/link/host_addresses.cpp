@@ -64,7 +64,11 @@ const HostAddresses::Entry* HostAddresses::find_current(const wire::Address& add
   const auto now = std::chrono::steady_clock::now();
   if (now < next_read_) return entry;
   next_read_ = now + std::chrono::seconds(1);
-  read();
+  try {
+    read();
+  } catch (const std::bad_alloc&) {
+    return nullptr;  // Sending never throws, and the routes are mostly right.
+  }
   return find(address, expected);
 }
 
