@@ -62,6 +62,41 @@ def test_one_qp_outlives_a_plane_and_takes_it_back(make_fabric, stream, fault, v
     flows_over(planes)
 
 
+def test_a_qp_outlives_its_only_link_flapping(fabric, stream):
+    link = fabric.plane()
+    flows_over = stream(fabric)
+    flows_over([link])
+    for _ in range(3):
+        link.down()
+        link.heal()
+        flows_over([link])
+
+
+def set_mtu(link, mtu):
+    for port in link.ports:
+        port.node.configure("ip", "link", "set", port.name, "mtu", str(mtu))
+
+
+@pytest.mark.parametrize("router", [False, True], ids=["at the host", "at a router"])
+def test_a_qp_leaves_a_plane_whose_mtu_shrinks_and_takes_it_back(make_fabric, stream, router):
+    fabric = make_fabric(planes=2, router=router)
+    planes = [fabric.plane(0), fabric.plane(1)]
+    flows_over = stream(fabric, {"METAROCE_PLANES": fabric.prefixes()})
+    flows_over(planes)
+    set_mtu(planes[0], 1500)
+    flows_over(planes[1:])
+    set_mtu(planes[0], 9000)
+    flows_over(planes)
+
+
+def test_a_path_that_passes_only_small_packets_ends_in_an_error(make_fabric, start_pair):
+    fabric = make_fabric(router=True)
+    set_mtu(fabric.plane(), 1500)
+    _, client = start_pair(fabric, "ib_write_bw --qp-timeout 12".split())
+    assert client.wait(check=False).returncode != 0
+    assert "Failed status 12" in client.stdout + client.stderr  # IBV_WC_RETRY_EXC_ERR
+
+
 def test_a_qp_survives_its_round_trip_jumping_to_20_ms(make_fabric, stream):
     fabric = make_fabric(router=True)
     flows_over = stream(fabric)

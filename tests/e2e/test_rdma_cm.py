@@ -43,6 +43,12 @@ def test_the_library(make_fabric, metaroce, build, faults):
     make_fabric(planes=2).hosts[0].run([metaroce, "run", build / "tests/bin/rdma_cm_test"], faults)
 
 
+def test_a_program_closes_every_descriptor(make_fabric, metaroce, build):
+    case = "connect again after closing every descriptor"
+    done = make_fabric(hosts=1).hosts[0].run([metaroce, "run", build / "tests/bin/rdma_cm_test", case])
+    assert "1 test case" in done.stdout
+
+
 @pytest.mark.parametrize("loss, options, ipv6", [(0, [], True), (0, ["-q"], False), (0.1, [], False)])
 def test_rping(network, run_both, options, ipv6):
     address = network.hosts[0].address(ipv6=ipv6)

@@ -93,7 +93,8 @@ TEST_CASE_METHOD(Pair, "closing a channel ends its ids") {
   server.expect(RDMA_CM_EVENT_DISCONNECTED);
 }
 
-TEST_CASE("a program that has closed every descriptor can connect again") {
+// In a process of its own, since librdmacm's devices lose their descriptors too.
+TEST_CASE("connect again after closing every descriptor", "[.]") {
   const auto connects = [] {
     const Pair pair;
     const Id listener = pair.server.listen({"0.0.0.0"});
