@@ -26,6 +26,7 @@ add_subdirectory(tools/lab)
 add_subdirectory(tools/python)
 add_subdirectory(tools/wireshark)
 add_subdirectory(tools/sim)
+add_subdirectory(tools/soak)
 add_subdirectory(examples)
 add_subdirectory(tools/manual)
 

@@ -27,6 +27,7 @@ constexpr Subcommand subcommands[] = {
     {"bench", python, "Measure MetaRoCE beside its peers"},
     {"check", python, "Test an implementation against the specification"},
     {"check-backend", check_backend, "Test a back end against the shim's rules"},
+    {"soak", python, "Run mixed traffic through faults in the lab, and check every byte"},
 };
 
 void print_usage(std::FILE* stream) {

@@ -11,6 +11,7 @@ SUBCOMMANDS: dict[str, str] = {
     "lab": "metaroce.lab.cli",
     "bench": "metaroce.bench.cli",
     "check": "metaroce.check.cli",
+    "soak": "metaroce.soak.cli",
 }
 
 
