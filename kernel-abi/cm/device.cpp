@@ -106,7 +106,7 @@ class Device {
       const std::lock_guard lock(mutex_);
       // Whatever fails here is as good as a lost message.
       kernel_abi::as_system_call([&] {
-        if (const auto closed = channels_.find(event.data.u64); closed != channels_.end()) {
+        if (const auto closed = channels_.find(ino_t{event.data.u64}); closed != channels_.end()) {
           manager_.close(closed->second);
           channels_.erase(closed);
         }
