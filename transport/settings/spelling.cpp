@@ -41,7 +41,8 @@ std::string nearest_key(const std::string& name) {
   std::string nearest;
   size_t least = name.size() < 8 ? 2 : 3;
   const auto consider = [&](const auto& key) {
-    const size_t distance = edit_distance(lower_case(name.substr(0, 64)), key.name);
+    if (name.size() >= key.name.size() + least || key.name.size() >= name.size() + least) return;
+    const size_t distance = edit_distance(lower_case(name), key.name);
     if (distance < least) nearest = key.name;
     least = std::min(least, distance);
   };
