@@ -12,11 +12,12 @@ function(metaroce_test_program name)
   target_compile_options(${name}_test PRIVATE -O0)
 endfunction()
 
-# The same, run by ctest as it is.
+# The same, run by ctest with ARGUMENTS.
 function(metaroce_unit_test name)
-  metaroce_test_program(${name} ${ARGN})
+  cmake_parse_arguments(ARG "" "" "ARGUMENTS" ${ARGN})
+  metaroce_test_program(${name} ${ARG_UNPARSED_ARGUMENTS})
   add_dependencies(unit_tests ${name}_test)
-  add_test(NAME ${name} COMMAND ${name}_test)
+  add_test(NAME ${name} COMMAND ${name}_test ${ARG_ARGUMENTS})
   set_tests_properties(${name} PROPERTIES TIMEOUT 1200)
 endfunction()
 
@@ -36,4 +37,5 @@ add_subdirectory(sim)
 add_subdirectory(engine)
 add_subdirectory(verbs)
 add_subdirectory(faults)
+add_subdirectory(fuzz)
 add_subdirectory(collectives)

@@ -12,6 +12,9 @@ namespace metaroce::sim::test {
 // and SIM_SEEDS another count.
 template <class Run>
 void for_seeds(uint64_t count, Run run) {
+#ifdef __SANITIZE_ADDRESS__
+  count = (count + 9) / 10;  // Each takes ten times as long.
+#endif
   const char* const only = std::getenv("SIM_SEED");
   const char* const many = std::getenv("SIM_SEEDS");
   const uint64_t first = only != nullptr ? std::stoull(only) : 1;

@@ -4,8 +4,9 @@ find_package(nlohmann_json REQUIRED)
 # The distribution's own Python is the one that has its packages.
 find_program(METAROCE_PYTHON python3 HINTS /usr/bin REQUIRED)
 
+# Clang links the runtime into each program, so its builds serve only programs that it has instrumented.
 set(sanitizer_preload "")
-if(METAROCE_SANITIZE MATCHES "(a)ddress|(t)hread")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND METAROCE_SANITIZE MATCHES "(a)ddress|(t)hread")
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=lib${CMAKE_MATCH_1}${CMAKE_MATCH_2}san.so
                   OUTPUT_VARIABLE sanitizer_preload OUTPUT_STRIP_TRAILING_WHITESPACE)
   string(APPEND sanitizer_preload ":")
@@ -42,7 +43,7 @@ target_compile_definitions(metaroce PRIVATE METAROCE_VERSION="${PROJECT_VERSION}
 set_source_files_properties(process.cpp PROPERTIES COMPILE_DEFINITIONS METAROCE_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 # Optimising the command takes long, and gains something only where it reads thousands of QPs' figures.
 target_compile_options(metaroce PRIVATE -O0)
-set_source_files_properties(json.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(json.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 install(TARGETS metaroce DESTINATION bin)
 add_dependencies(metaroce metaroce-preload)
 
