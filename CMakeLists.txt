@@ -4,6 +4,7 @@ project(metaroce VERSION 0.1.0 LANGUAGES C CXX)
 option(METAROCE_WERROR "Treat warnings as errors" OFF)
 option(METAROCE_TESTS "Build the tests" ON)
 option(METAROCE_COLLECTIVES "Build the programs that exercise Open MPI and Gloo, which the tests need" ON)
+option(METAROCE_DPDK "Build the DPDK link, if DPDK is installed" ON)
 set(METAROCE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Compiler.cmake)

@@ -19,11 +19,12 @@ settings::Settings settings_or_defaults() {
 
 struct Host {
   explicit Host(const settings::Settings& settings = settings_or_defaults())
-      : table(settings.devices), backends(settings.backends) {}
+      : table(settings.devices), backends(settings.backends), framing(settings.framing()) {}
 
   std::mutex mutex;
   DeviceTable table;
   Backends backends;
+  wire::Framing framing;
 };
 
 // A back end may look at the kernel's devices while it is loaded or probes, and then sees none of ours.
@@ -42,8 +43,8 @@ std::vector<Device> current_devices() {
   const Listing listing;
   Host& host = per_process<Host>();
   const std::lock_guard lock(host.mutex);
-  return host.backends.assign(
-      host.table.update(link::list_interfaces(link::Speeds::skip), link::default_route_interface));
+  const auto interfaces = link::list_interfaces(link::Speeds::skip, host.framing);
+  return host.backends.assign(host.table.update(interfaces, link::default_route_interface));
 }
 
 }  // namespace metaroce::kernel_abi

@@ -94,6 +94,7 @@ def test_bad_input_is_named(bench, arguments, words):
     ("write", "cubic"),
     ("message-rate", "UCX"),
     ("verbs-backend", "1 MiB, verbs, strict"),
+    ("esun", "Write, MetaRoCE over esun"),
     ("tail", "post to completion"),
 ])
 def test_a_trial_gives_figures(bench, fabric, row, trial):

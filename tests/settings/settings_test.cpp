@@ -148,7 +148,7 @@ TEST_CASE("A fault names its place and what is allowed") {
       {"rto_min = 200", "it must be a time from 10us to 10s, with its unit"},
       {"rto_min = 200us", "go in quotes"},
       {"sack_mode = 'later'", R"(it must be "immediate", "delayed" or "off")"},
-      {"link = 'dpdk'", R"(it must be "udp")"},
+      {"link = 'pigeon'", R"(it must be "udp")"},
       {"least_mtu = 1500", "a power of two from 256 to 8192"},
       {"backends = []", "it must be a list of back ends"},
       {"backends = ['verbs:']", "it must be a list of back ends"},

@@ -101,7 +101,7 @@ Findings check_all(const std::vector<std::string>& hosts) {
     attempt("libibverbs", findings, [&] { check_verbs(findings); });
   }
   check_limits(settings, findings);
-  const auto interfaces = link::list_interfaces();
+  const auto interfaces = link::list_interfaces(link::Speeds::ask, settings.framing());
   for (const link::Interface& each : interfaces) {
     const bool is_device = settings.devices.empty() ? each.up && !each.loopback && !each.addresses.empty()
                                                     : std::ranges::count(settings.devices, each.name) != 0;

@@ -143,7 +143,7 @@ void check_interface(const link::Interface& interface, Findings& findings) {
   } else {
     findings.push_back({ok, interface.name, mtus});
   }
-  check_offloads(interface, findings);
+  if (interface.framing == wire::Framing::udp) check_offloads(interface, findings);
 }
 
 void check_planes(const settings::Settings& settings, std::span<const link::Interface> interfaces,

@@ -8,7 +8,9 @@
 #include <array>
 #include <cstring>
 
+#include "tools/command/process.hpp"
 #include "transport/core/connection.hpp"
+#include "transport/engine/links.hpp"
 #include "transport/engine/ports.hpp"
 #include "transport/link/udp_socket.hpp"
 
@@ -34,6 +36,16 @@ link::Slot claim_slot(link::PortGroup& group) {
   throw link::Error(EBUSY, "this host has as many MetaRoCE processes as can share a port; end one");
 }
 
+std::optional<wire::Address> source_for(const wire::Address& remote, int interface,
+                                        const engine::Ports& ports, wire::Framing framing) {
+  if (framing == wire::Framing::udp) return link::source_for(remote, interface);
+  const auto exit = std::ranges::find(ports.interfaces, interface, &link::Interface::index);
+  if (!wire::mac_of(remote) || exit == ports.interfaces.end() || exit->addresses.empty()) {
+    throw std::runtime_error("without IP, name a GID and an Ethernet interface, as in fe80::ff:fe00:1%eth0");
+  }
+  return exit->addresses.front();
+}
+
 }  // namespace
 
 std::vector<wire::Path> paths_to(const std::string& host, const settings::Settings& settings) {
@@ -43,7 +55,7 @@ std::vector<wire::Path> paths_to(const std::string& host, const settings::Settin
     throw std::runtime_error(fmt::format("cannot find the host '{}': {}", host, gai_strerror(error)));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(list, freeaddrinfo);
-  const engine::Ports ports{link::list_interfaces(link::Speeds::skip)};
+  const engine::Ports ports{link::list_interfaces(link::Speeds::skip, settings.framing())};
   for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
     link::SocketAddress found{};
     std::memcpy(&found, entry->ai_addr, std::min<size_t>(entry->ai_addrlen, sizeof found));
@@ -52,7 +64,7 @@ std::vector<wire::Path> paths_to(const std::string& host, const settings::Settin
     if (remote.is_link_local_v6() && interface == 0) {
       throw std::runtime_error(fmt::format("a link-local address needs its interface, as in {}%eth0", host));
     }
-    if (const auto local = link::source_for(remote, interface)) {
+    if (const auto local = source_for(remote, interface, ports, settings.framing())) {
       return ports.spread(ports.path(*local, remote, interface), settings.planes);
     }
   }
@@ -63,7 +75,9 @@ Echoer::Echoer(const settings::Settings& settings)
     : profile_(settings.profile),
       group_(settings.udp_port),
       slot_(claim_slot(group_)),
-      link_(link::make_udp_link(slot_, group_.port(), settings.source_ports)) {}
+      link_(engine::make_link(settings, slot_, library_folder())) {
+  link_->set_interfaces(link::list_interfaces(link::Speeds::skip, settings.framing()));
+}
 
 void Echoer::measure(std::span<Echoes> series, const Pace& pace, uint32_t qp) {
   warm_up(series, pace.timeout, qp);
@@ -133,7 +147,7 @@ void Echoer::listen(Time deadline) {
 
 void Echoer::take(const wire::Route& route, wire::Bytes bytes) {
   wire::Packet packet;
-  if (wire::parse(bytes, packet) != wire::Drop::none) return;
+  if (wire::parse(bytes, packet, wire::has_mcrc(link_->framing())) != wire::Drop::none) return;
   const auto* const control = std::get_if<wire::Control>(&packet.body);
   const unsigned slot = link::slot_of(packet.base.dest_qp);
   if (slot != slot_.index && (group_.is_live(slot) || group_.is_bound(packet.base.dest_qp))) {

@@ -9,6 +9,7 @@ add_library(metaroce_engine STATIC
   grh.cpp
   guard.cpp
   keys.cpp
+  links.cpp
   observe.cpp
   ports.cpp
   qp.cpp

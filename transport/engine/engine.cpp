@@ -50,7 +50,13 @@ struct Owner {
   for (unsigned i = 0; engine != nullptr && i < engine->worker_count(); ++i) engine->worker(i).wind_up();
 }
 
-unsigned default_threads() {
+std::vector<link::Interface> interfaces_for(const settings::Settings& settings) {
+  return link::list_interfaces(link::Speeds::ask, settings.framing());
+}
+
+unsigned threads_for(const settings::Settings& settings) {
+  if (settings.link == "dpdk") return 1;  // Its ports have one queue.
+  if (settings.threads != 0) return settings.threads;
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
   return std::clamp<unsigned>(CPU_COUNT(&cores) / cores_for_thread, 1, most_by_default);
@@ -90,8 +96,8 @@ Engine::Engine(settings::Settings settings)
       monitor_(monitor::Monitor::of_process(settings_)),
       group_(settings_.udp_port),
       retry_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)),
-      ports_(std::make_shared<Ports>(Ports{link::list_interfaces(), settings_.drained})),
-      wanted_workers_(std::min(settings_.threads != 0 ? settings_.threads : default_threads(), max_workers)) {
+      ports_(std::make_shared<Ports>(Ports{interfaces_for(settings_), settings_.drained})),
+      wanted_workers_(std::min(threads_for(settings_), max_workers)) {
   find_controller(settings_.profile.controller);
   for (const settings::NamedProfile& named : settings_.profiles) find_controller(named.profile.controller);
   if (!retry_) throw link::system_error("make the engine's timer");
@@ -160,10 +166,11 @@ void Engine::offer_receive(uint32_t qp) {
 void Engine::attach(metaroce_shim_nic& nic) {
   const std::lock_guard lock(mutex_);
   // The interface may be newer than the last event that the thread has seen.
-  if (ports_->named(nic.interface) == nullptr) publish({link::list_interfaces(), ports_->drained});
+  if (ports_->named(nic.interface) == nullptr) publish({interfaces_for(settings_), ports_->drained});
   const link::Interface* const interface = ports_->named(nic.interface);
   if (interface == nullptr)
     throw link::Error(ENODEV, "there is no interface " + nic.interface + "; see `ip link`");
+  workers_[0]->board().link().require(*interface);
   nic.index = interface->index;
   nics_.push_back(&nic);
 }
@@ -190,7 +197,7 @@ void Engine::refresh_ports() {
   try {
     uint64_t rings = 0;
     if (!watch_.changed() && read(retry_.get(), &rings, sizeof rings) < 0) return;
-    auto interfaces = link::list_interfaces();
+    auto interfaces = interfaces_for(settings_);
     const std::lock_guard lock(mutex_);
     if (interfaces != ports_->interfaces) publish({std::move(interfaces), ports_->drained});
   } catch (const std::exception&) {

@@ -9,7 +9,14 @@
 namespace metaroce::engine {
 namespace {
 
-constexpr uint32_t udp_over_v4 = 28, udp_over_v6 = 48;
+// The link MTU that a path MTU needs.
+uint32_t with_headers(uint32_t mtu, const link::Interface& interface, bool is_v4) {
+  constexpr uint32_t udp_over_v4 = 28, udp_over_v6 = 48;
+  const wire::Framing framing = interface.framing;
+  const uint32_t packet = mtu + wire::max_overhead - (wire::has_mcrc(framing) ? 0 : wire::mcrc_size);
+  if (framing == wire::Framing::udp) return packet + (is_v4 ? udp_over_v4 : udp_over_v6);
+  return packet + wire::header_size(framing) - wire::ethernet_header_size;
+}
 
 // Verbs gives a speed as a number of lanes times the speed of one.
 struct Speed {
@@ -66,7 +73,7 @@ bool Ports::carries(const wire::Path& path, uint32_t mtu) const {
   const link::Interface* const interface = owner(path.local, path.interface);
   const bool stays_here = owner(path.remote, path.interface) != nullptr;
   return interface == nullptr || stays_here ||
-         mtu + wire::max_overhead + (path.local.is_v4() ? udp_over_v4 : udp_over_v6) <= interface->mtu;
+         with_headers(mtu, *interface, path.local.is_v4()) <= interface->mtu;
 }
 
 uint32_t Ports::top_speed_mbps() const {
@@ -78,7 +85,7 @@ uint32_t Ports::top_speed_mbps() const {
 
 ibv_mtu active_mtu(const link::Interface& interface) {
   int mtu = IBV_MTU_4096;
-  while (mtu > IBV_MTU_256 && bytes_of(mtu) + wire::max_overhead + udp_over_v6 > interface.mtu) --mtu;
+  while (mtu > IBV_MTU_256 && with_headers(bytes_of(mtu), interface, false) > interface.mtu) --mtu;
   return static_cast<ibv_mtu>(mtu);
 }
 

@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "transport/core/connection.hpp"
+#include "transport/engine/links.hpp"
 #include "transport/link/faults.hpp"
 
 namespace metaroce::engine {
@@ -21,10 +22,10 @@ Switchboard::Switchboard(const settings::Settings& settings, link::PortGroup& gr
       monitor_(monitor::Monitor::of_process(settings)),
       slot_(slot.index),
       numbers_(group.port(), slot.index),
-      link_(monitor_.tap(
-          link::with_faults(link::make_udp_link(slot, group.port(), settings.source_ports), settings.inject),
-          group.port())),
-      meter_(group, slot.index, settings.receive_rate_gbps) {}
+      link_(monitor_.tap(link::with_faults(make_link(settings, slot), settings.inject), group.port())),
+      meter_(group, slot.index, settings.receive_rate_gbps) {
+  needs_mcrc = wire::has_mcrc(link_->framing());
+}
 
 bool Switchboard::must_wait_for_number() { return !numbers_.find() && numbers_.is_any_at_rest(); }
 
@@ -89,6 +90,7 @@ void Switchboard::unbind_service(uint32_t service, const Endpoint& endpoint) {
 
 void Switchboard::set_ports(std::shared_ptr<const Ports> ports) {
   ports_ = std::move(ports);
+  link_->set_interfaces(ports_->interfaces);
   nic_.link_gbps = ports_->top_speed_mbps() / 1000;
   meter_.set_link_speed(ports_->top_speed_mbps());
   for (const auto& [number, endpoint] : endpoints_) {

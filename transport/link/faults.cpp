@@ -25,6 +25,8 @@ class FaultyLink final : public LinkWrapper {
   void commit() override {
     if (strikes(faults_.loss)) return;
     if (!packet_.empty() && strikes(faults_.corrupt)) {
+      // Without IP there may be no mCRC, or one that is made later. The frame's own CRC would catch it.
+      if (framing() != wire::Framing::udp) return;
       const size_t bit = random_() % (packet_.size() * 8);
       packet_[bit / 8] ^= std::byte{1} << (bit % 8);
     }

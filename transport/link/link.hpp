@@ -14,6 +14,9 @@ namespace metaroce::link {
 
 struct Interface;
 
+// With the largest path MTU (§10.5), and all headers.
+constexpr size_t largest_packet = 8192 + 56;
+
 // One line that names the cause and the cure.
 struct Error : std::runtime_error {
   Error(int code, const std::string& message) : std::runtime_error(message), code(code) {}
@@ -66,6 +69,8 @@ class Link {
   virtual wire::Framing framing() const { return wire::Framing::udp; }
   // For a link that does without the kernel's routing: before the first packet, and after each change.
   virtual void set_interfaces(const std::vector<Interface>& /*interfaces*/) {}
+  // Throws Error if it cannot use this one.
+  virtual void require(const Interface& /*interface*/) const {}
 
   virtual Counters counters() const = 0;
 };

@@ -26,6 +26,7 @@ class LinkWrapper : public Link {
   void set_interfaces(const std::vector<Interface>& interfaces) override {
     inner_->set_interfaces(interfaces);
   }
+  void require(const Interface& interface) const override { inner_->require(interface); }
   Counters counters() const override { return inner_->counters(); }
 
  private:

@@ -1,15 +1,13 @@
 #include "transport/monitor/capture.hpp"
 
-#include <net/ethernet.h>
-#include <netinet/ip.h>
-#include <netinet/ip6.h>
-#include <netinet/udp.h>
-
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstring>
+#include <vector>
 
 #include "transport/link/wrapper.hpp"
+#include "transport/wire/ip_frame.hpp"
 
 namespace metaroce::monitor {
 namespace {
@@ -41,56 +39,12 @@ void put_block(std::string& out, Block type, const auto& fill) {
   std::memcpy(&out[start + sizeof type], &length, sizeof length);
 }
 
-// The Internet checksum of `bytes` and of what is already in `sum`. It works in either byte order.
-uint16_t checksum(std::string_view bytes, uint64_t sum = 0) {
-  uint32_t word = 0;
-  for (; bytes.size() >= sizeof word; bytes.remove_prefix(sizeof word)) {
-    std::memcpy(&word, bytes.data(), sizeof word);
-    sum += word;
-  }
-  word = 0;
-  std::memcpy(&word, bytes.data(), bytes.size());
-  // The remainder is the sum with its carries brought round, and this way the result is never 0.
-  return 0xffff - (sum + word) % 0xffff;
-}
-
-// `route.path.local` is the source.
-void put_frame(std::string& out, const wire::Route& route, uint16_t port, Bytes payload) {
-  const auto& [source, destination, unused] = route.path;
-  const uint8_t traffic_class = route.dscp << 2 | static_cast<uint8_t>(route.ecn);
-  const uint16_t length = sizeof(udphdr) + payload.size();
-  put(out, ether_header{.ether_type = htons(destination.is_v4() ? ETHERTYPE_IP : ETHERTYPE_IPV6)});
-  if (destination.is_v4()) {
-    iphdr ip{};
-    ip.version = IPVERSION;
-    ip.ihl = sizeof ip / 4;
-    ip.tos = traffic_class;
-    ip.tot_len = htons(sizeof ip + length);
-    ip.frag_off = htons(IP_DF);
-    ip.ttl = IPDEFTTL;
-    ip.protocol = IPPROTO_UDP;
-    std::memcpy(&ip.saddr, &source.bytes[12], sizeof ip.saddr);
-    std::memcpy(&ip.daddr, &destination.bytes[12], sizeof ip.daddr);
-    ip.check = checksum({reinterpret_cast<const char*>(&ip), sizeof ip});
-    put(out, ip);
-  } else {
-    put(out, htonl(6U << 28 | traffic_class << 20), htons(length), uint8_t{IPPROTO_UDP}, uint8_t{IPDEFTTL},
-        source, destination);
-  }
-  // Both IP headers end in the two addresses, which the UDP checksum covers.
-  const size_t udp = out.size();
-  const size_t addresses = udp - 2 * (destination.is_v4() ? sizeof(in_addr) : sizeof(in6_addr));
-  put(out, htons(route.entropy), htons(port), htons(length), uint16_t{});
-  out.append(reinterpret_cast<const char*>(payload.data()), payload.size());
-  const uint16_t sum = checksum(std::string_view(out).substr(addresses), htons(IPPROTO_UDP) + htons(length));
-  std::memcpy(&out[udp + offsetof(udphdr, check)], &sum, sizeof sum);
-}
-
 class CapturingLink final : public link::LinkWrapper {
  public:
   CapturingLink(std::unique_ptr<Link> inner, const OutputFile& file, uint16_t port)
       : LinkWrapper(std::move(inner)), file_(file), port_(port) {
     pending_.reserve(2 * enough);
+    frame_.reserve(enough);
   }
   ~CapturingLink() override { save(); }
 
@@ -127,15 +81,28 @@ class CapturingLink final : public link::LinkWrapper {
  private:
   static constexpr size_t enough = 128 << 10;
 
+  // `route.path.local` is the source.
+  void make_frame(Direction direction, const wire::Route& route, Bytes payload) {
+    const bool is_udp = framing() == wire::Framing::udp;
+    const size_t start = is_udp ? wire::udp_headers_size(route.path.remote) : wire::header_size(framing());
+    frame_.assign(start + payload.size() + wire::min_frame_size, std::byte{0});
+    std::ranges::copy(payload, &frame_[start]);
+    const bool is_fit = is_udp || direction == inbound;
+    const size_t size = is_fit ? payload.size() : wire::fit_packet(framing(), &frame_[start], payload.size());
+    frame_.resize(start + size);
+    if (is_udp) return wire::write_udp_headers(frame_, route, port_, wire::Checksums::both);
+    wire::write_frame_header(framing(), route, frame_.data());
+  }
+
   void record(Direction direction, const wire::Route& route, Bytes payload) {
     if (has_failed_) return;
     const uint64_t now =
         std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-    const size_t ip_size = route.path.remote.is_v4() ? sizeof(iphdr) : sizeof(ip6_hdr);
-    const uint32_t size = sizeof(ether_header) + ip_size + sizeof(udphdr) + payload.size();
+    make_frame(direction, route, payload);
+    const uint32_t size = frame_.size();
     put_block(pending_, packet, [&] {
       put(pending_, uint32_t{0}, static_cast<uint32_t>(now >> 32), static_cast<uint32_t>(now), size, size);
-      put_frame(pending_, route, port_, payload);
+      pending_.append(reinterpret_cast<const char*>(frame_.data()), size);
       pending_.append(-size % 4, '\0');
       put(pending_, Option{2, sizeof direction}, direction);
     });
@@ -152,6 +119,7 @@ class CapturingLink final : public link::LinkWrapper {
   const uint16_t port_;
   wire::Route route_;
   std::span<std::byte> packet_;
+  std::vector<std::byte> frame_;
   std::string pending_;
   bool has_failed_ = false;
 };

@@ -11,8 +11,7 @@ namespace metaroce::monitor {
 // Throws link::Error.
 OutputFile open_capture(const std::string& name);
 
-// Records all that passes through `link`, inside made-up Ethernet, IP and UDP headers. `file` must outlive
-// it.
+// Records all that passes through `link`, inside headers that it makes itself. `file` must outlive it.
 std::unique_ptr<link::Link> with_capture(std::unique_ptr<link::Link> link, const OutputFile& file,
                                          uint16_t port);
 

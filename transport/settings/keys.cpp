@@ -56,7 +56,9 @@ const std::vector<Key<Settings>>& process_keys() {
   static const auto& keys = *new std::vector{
       key("devices", &Settings::devices, InterfaceNames{}),
       key("backends", &Settings::backends, BackendChoices{}),
-      key("link", &Settings::link, Word{{"udp"}}),
+      key("link", &Settings::link, Word{{"udp", "ethernet", "esun", "dpdk"}}),
+      key("dpdk_ports", &Settings::dpdk_ports, Words{}),
+      key("dpdk_options", &Settings::dpdk_options, Words{}),
       key("udp_port", &Settings::udp_port, Count{1, 65535}),
       key("source_ports", &Settings::source_ports, Count{1, max_flows}),
       key("threads", &Settings::threads, Count{0, 64}),

@@ -1,6 +1,7 @@
 """Stock perftest over MetaRoCE."""
 
 import json
+import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,9 @@ def planes_of(fabric: Fabric) -> Settings:
 
 
 def start(fabric: Fabric, host: Host, argv: Command, settings: Settings | None = None) -> Process:
-    return host.start([installation.command(), "run", "--", *argv], planes_of(fabric) | (settings or {}))
+    settings = planes_of(fabric) | (settings or {})
+    needs_raw_sockets = settings.get("METAROCE_LINK", os.environ.get("METAROCE_LINK", "udp")) != "udp"
+    return host.start([installation.command(), "run", "--", *argv], settings, needs_raw_sockets)
 
 
 def result_line(program: Process, columns: int) -> list[float]:
@@ -90,12 +93,14 @@ class Bandwidth:
         return {GOODPUT: sum(rates), MESSAGES: messages, FAIRNESS: jain(rates)} | resent
 
 
-def latency(fabric: Fabric, program: str, size: int, iterations: int) -> Sample:
+def latency(
+    fabric: Fabric, program: str, size: int, iterations: int, settings: Settings | None = None
+) -> Sample:
     """Half a round trip."""
     argv: Command = [program, "-s", size, "-n", iterations, "-F"]
-    server = start(fabric, fabric.hosts[0], argv)
+    server = start(fabric, fabric.hosts[0], argv, settings)
     server.wait_for_port(FIRST_PORT)
-    client = start(fabric, fabric.hosts[1], [*argv, fabric.hosts[0].address()]).wait()
+    client = start(fabric, fabric.hosts[1], [*argv, fabric.hosts[0].address()], settings).wait()
     server.wait()
     result = result_line(client, 9)
     return {MEDIAN: result[4], P99: result[7]}

@@ -1,0 +1,63 @@
+// UDP over one DPDK port.
+#pragma once
+
+#include <vector>
+
+#include "transport/link/dpdk/eal.hpp"
+#include "transport/link/dpdk/neighbours.hpp"
+
+struct rte_mbuf;
+
+namespace metaroce::link::dpdk {
+
+constexpr size_t max_burst = 32;
+
+struct FreeBuffer {
+  void operator()(rte_mbuf* buffer) const;
+};
+using Buffer = std::unique_ptr<rte_mbuf, FreeBuffer>;
+
+class Port {
+ public:
+  using Time = Neighbours::Time;
+
+  Port(const Device& device, uint16_t udp_port, Counters& counters);
+  Port(const Port&) = delete;
+
+  int interface() const { return device_.interface; }
+  Neighbours& neighbours() { return neighbours_; }
+
+  // Room for a packet behind its headers, as for Link. Empty, and counted, if there is none.
+  std::span<std::byte> reserve(const wire::Route& route, size_t size);
+  // The route's entropy is the source port.
+  void commit(const wire::Route& route, Time now);
+  void flush();
+
+  // Adds what has come to `batches`, valid until the next call.
+  void receive(std::vector<Batch>& batches, Time now);
+
+ private:
+  // A frame that is complete but for its destination's MAC address.
+  struct Waiting {
+    Buffer buffer;
+    wire::Path path;
+    Time since;
+  };
+
+  Buffer allocate(size_t size);
+  // False: the way is not yet known, and the buffer stays.
+  bool send_to(const wire::Path& path, Buffer& buffer, Time now);
+  void send(Buffer buffer);
+  void take(const rte_mbuf& buffer, std::vector<Batch>& batches, Time now);
+
+  const Device& device_;
+  const uint16_t udp_port_;
+  Counters& counters_;
+  Neighbours neighbours_;
+  Buffer reserved_;
+  std::vector<Buffer> outgoing_;
+  std::vector<Buffer> received_;
+  std::vector<Waiting> waiting_;
+};
+
+}  // namespace metaroce::link::dpdk
