@@ -79,7 +79,7 @@ struct Famine {
   }
 };
 
-TEST_CASE("Each allocation of each control verb may fail", "[allocation]") {
+TEST_CASE("Each allocation of each control verb may fail", "[allocation_sweep]") {
   const unsigned before = failures;
   std::optional<Device> device;
   fail_each([&] { device.emplace(); });

@@ -65,7 +65,7 @@ uint64_t udp_counter(const std::string& name) {
   return 0;
 }
 
-TEST_CASE("With no descriptor left, QPs are made and carry traffic", "[host]") {
+TEST_CASE("With no descriptor left, QPs are made and carry traffic", "[descriptors]") {
   const Rig rig;
   ibv_qp_attr ready = rig.requester.attr(IBV_QPS_RTR);  // Looking up a GID takes a descriptor.
   const Shortage shortage;
@@ -79,7 +79,7 @@ TEST_CASE("With no descriptor left, QPs are made and carry traffic", "[host]") {
   CHECK(refusal(ibv_create_comp_channel(rig.context)) == EMFILE);
 }
 
-TEST_CASE("Opening a device may run out of descriptors at any step, and leaks none", "[host]") {
+TEST_CASE("Opening a device may run out of descriptors at any step, and leaks none", "[descriptors]") {
   REQUIRE(carries(Rig()));
   const auto before = count_descriptors();
   const auto works_with = [](size_t spare) {
@@ -98,7 +98,7 @@ TEST_CASE("Opening a device may run out of descriptors at any step, and leaks no
   CHECK(spare > 8);
 }
 
-TEST_CASE("A link that changes while no descriptor is left is noticed later", "[host]") {
+TEST_CASE("A link that changes while no descriptor is left is noticed later", "[descriptors]") {
   const Device device("eth1");
   for (const auto& [state, event] : {std::pair("down", IBV_EVENT_PORT_ERR), {"up", IBV_EVENT_PORT_ACTIVE}}) {
     {

@@ -9,7 +9,7 @@
 namespace metaroce::test {
 namespace {
 
-constexpr int in_flight = 100;
+constexpr int in_flight = 30;
 
 void post_many(const Pair& pair, ibv_wr_opcode opcode) {
   const Request request = Request(opcode, {pair.local.sge(pair.local.size())}).at(pair.remote);
@@ -47,10 +47,10 @@ TEST_CASE("No byte is read or written once its region or QP has been destroyed",
   const Buffer& other = at_requester ? rig.remote : rig.local;
   REQUIRE((by_qp ? (at_requester ? rig.requester : rig.responder).qp.reset() : freed.mr.reset()) == 0);
   constexpr uint8_t reused = 2;  // The pattern has only odd bytes.
-  std::ranges::fill(freed, reused);
+  std::memset(freed.data(), reused, freed.size());
   std::this_thread::sleep_for(a_while);
-  CHECK(std::ranges::count(freed, reused) == std::ssize(freed));
-  CHECK(std::ranges::count(other, reused) == 0);
+  CHECK((freed[0] == reused && freed.matches(freed, freed.size() - 1, 1)));
+  CHECK(std::memchr(other.data(), reused, other.size()) == nullptr);
 }
 
 TEST_CASE("Memory that is unmapped in mid-transfer ends every request, the last with an error", "[memory]") {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "tests/verbs/test_case.hpp"
 
@@ -15,7 +16,7 @@ inline constexpr Shape impatient{.timeout = 12, .retry_cnt = 2};
 
 // Whether a write of the whole buffer succeeds, with every byte right.
 inline bool carries(const Pair& pair) {
-  std::ranges::fill(pair.remote, 0);
+  std::memset(pair.remote.data(), 0, pair.remote.size());
   return pair.requester.run(write(pair.local.sge(pair.local.size())).at(pair.remote)) == IBV_WC_SUCCESS &&
          pair.remote.matches(pair.local, pair.local.size());
 }
