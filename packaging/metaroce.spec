@@ -13,6 +13,7 @@ ExclusiveArch:  x86_64 aarch64
 
 BuildRequires:  cmake >= 3.22, gcc-c++, lowdown, ninja-build, python3
 BuildRequires:  cmake(CLI11), cmake(fmt), cmake(nlohmann_json), cmake(tomlplusplus)
+BuildRequires:  pkgconfig(libdpdk) >= 21.11
 BuildRequires:  pkgconfig(libibverbs), pkgconfig(librdmacm), pkgconfig(libisal), pkgconfig(libnl-route-3.0)
 Requires:       (libibverbs%{?_isa} >= %{rdma_core} with libibverbs%{?_isa} < %{next_rdma_core})
 
@@ -30,6 +31,13 @@ Requires:       %{name}%{?_isa} = %{version}-%{release}
 
 %description devel %{about}
 This package holds the headers, manual pages and examples.
+
+%package dpdk
+Summary:        DPDK link for MetaRoCE
+Requires:       %{name}%{?_isa} = %{version}-%{release}
+
+%description dpdk %{about}
+This package holds the module that moves the packets with DPDK.
 
 %package tools
 Summary:        Lab, benchmarks and compliance suite for MetaRoCE
@@ -53,7 +61,7 @@ cmake --build build %{?_smp_mflags}
 
 # A package has the files of one component, and the folders that bear our name.
 %install
-for component in runtime development tools; do
+for component in runtime development dpdk tools; do
   DESTDIR=%{buildroot} cmake --install build --component $component
   awk '/config.toml$/ { next }
        { print $0 (/share.man/ ? "*" : "")
@@ -78,6 +86,8 @@ fi
 %config(noreplace) %{_sysconfdir}/metaroce/config.toml
 
 %files devel -f development.files
+
+%files dpdk -f dpdk.files
 
 %files tools -f tools.files
 

@@ -95,6 +95,12 @@ def test_the_provider_needs_the_release_of_libibverbs_that_it_was_built_for(pack
     assert f"libibverbs1 (>= {release})" in needs and f"libibverbs1 (<< {release + 1}~)" in needs
 
 
+def test_only_the_dpdk_package_needs_dpdk(packages):
+    files = {path.name.partition("_")[0]: path for path in packages.glob("*.deb")}
+    needy = [name for name, path in files.items() if "librte" in output_of("dpkg-deb", "-f", path, "Depends")]
+    assert needy == ["metaroce-dpdk"]
+
+
 def test_an_ordinary_user_gets_the_devices_by_asking_and_not_otherwise(root, fabric):
     root.run_perftest(fabric, "metaroce", "run", "--")
     unasked = root.start(fabric.hosts[0], "ibv_devices").wait(check=False)

@@ -25,7 +25,7 @@ def metaroce(rpms, work):
 
 
 def test_each_part_is_a_package_and_the_settings_survive_an_upgrade(rpms, work):
-    assert {"metaroce", "metaroce-devel", "metaroce-tools"} <= set(rpms)
+    assert {"metaroce", "metaroce-devel", "metaroce-dpdk", "metaroce-tools"} <= set(rpms)
     query = ["rpm", f"--dbpath={work}/database", "-qp", "--qf", "[%{FILENAMES} %{FILEFLAGS:fflags}\n]"]
     assert "/etc/metaroce/config.toml cn\n" in subprocess.check_output([*query, rpms["metaroce"]], text=True)
 
