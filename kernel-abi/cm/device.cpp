@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
-#include <csignal>
 #include <mutex>
 #include <thread>
 
@@ -11,6 +10,7 @@
 #include "kernel-abi/entries.hpp"
 #include "kernel-abi/files.hpp"
 #include "kernel-abi/per_process.hpp"
+#include "transport/link/no_signals.hpp"
 
 namespace metaroce::cm {
 namespace {
@@ -82,16 +82,10 @@ class Device {
   void start() {
     timer_ = link::Fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
     epoll_ = link::Fd(epoll_create1(EPOLL_CLOEXEC));
-    // The thread may do the engine's work, whose faults on user memory must reach their handler.
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    const link::NoSignals no_signals;
     pthread_t thread{};
     const auto body = [](void* self) -> void* { return static_cast<Device*>(self)->serve(); };
     const int error = watch(timer_.get(), EPOLLIN) ? pthread_create(&thread, nullptr, body, this) : EMFILE;
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
     if (error) {
       epoll_ = {};
       fail(error);

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <csignal>
+#include "transport/link/no_signals.hpp"
 
 namespace metaroce::engine {
 namespace {
@@ -63,20 +63,8 @@ void Worker::stop() {
 }
 
 void Worker::start() {
-  // The program's signals must reach the program's threads.
-  sigset_t blocked;
-  sigset_t before;
-  sigfillset(&blocked);
-  sigdelset(&blocked, SIGSEGV);
-  sigdelset(&blocked, SIGBUS);
-  pthread_sigmask(SIG_SETMASK, &blocked, &before);
-  try {
-    thread_ = std::thread([this] { run(); });
-  } catch (...) {
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    throw;
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  const link::NoSignals no_signals;
+  thread_ = std::thread([this] { run(); });
 }
 
 std::unique_lock<PoliteMutex> Worker::lock_with_number() {

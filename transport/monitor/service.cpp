@@ -8,9 +8,9 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <random>
 
+#include "transport/link/no_signals.hpp"
 #include "transport/link/system.hpp"
 #include "transport/link/unix_socket.hpp"
 
@@ -51,13 +51,7 @@ Service::Service(std::function<std::string(Question)> answer)
       name_prefix() + std::to_string(getpid()) + "/" + std::to_string(std::random_device()());
   listener_ = link::listen_at(name, SOCK_SEQPACKET);
   if (!listener_ || !stop_) throw link::system_error("open the socket for `metaroce stat`");
-  // The thread inherits the mask: the program's signals are not for it.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+  const link::NoSignals no_signals;
   thread_ = std::thread(&Service::run, this);
 }
 
