@@ -5,6 +5,8 @@
 namespace metaroce::cm {
 
 Id& Manager::add(Id id) {
+  // Handles stay small, as a kernel's do: librdmacm has a table by handle, which never shrinks.
+  if (next_handle_ > 2 * ids_.size() + 64) next_handle_ = 0;
   while (ids_.contains(next_handle_)) ++next_handle_;
   id.handle = next_handle_++;
   return ids_[id.handle] = std::move(id);

@@ -48,7 +48,7 @@ def test_the_soak_sees_a_leak(name, step):
     ("cycles", 3000),
     ("qps", 3000),
     ("regions", 3000),
-    pytest.param("cm", 1000, marks=pytest.mark.slow),
+    pytest.param("cm", 2000, marks=pytest.mark.slow),
 ])
 def test_nothing_is_left_behind(fabric, order, count):
     cycler = Cycler(fabric)
@@ -57,12 +57,12 @@ def test_nothing_is_left_behind(fabric, order, count):
     cycler.ask("cycles", 200)
     before = cycler.ask("weigh")
     cycler.ask(order, count)
-    # The least that malloc gives is 32 bytes. rdma_cm remembers an ended connection for 15 s.
+    # A pointer for each would show. rdma_cm remembers an ended connection for 15 s.
     deadline = time.monotonic() + 90
     while True:
         after = cycler.ask("weigh")
         growth = {name: after[name] - before[name] for name in ("heap", "descriptors", "threads")}
-        if growth["heap"] < 24 * count and growth["descriptors"] <= 0 and growth["threads"] <= 0:
+        if growth["heap"] < 8 * count and growth["descriptors"] <= 0 and growth["threads"] <= 0:
             return
         assert time.monotonic() < deadline, growth
         time.sleep(0.2)
