@@ -160,6 +160,7 @@ TEST_CASE("A fault names its place and what is allowed") {
       {"rto_mni = '1ms'", "FILE:1: there is no setting rto_mni; did you mean rto_min?"},
       {"[congestion]\nbeta = 1", "FILE:1: there is no setting congestion; `metaroce config --defaults`"},
       {"beta = 1\nbeta = 1", "FILE:2: this is not TOML"},
+      {"bêta = 1", "FILE:1: this is not TOML"},
       {"fwnd_max = 256\nmax_ack_age = 128", "FILE:2 and FILE:1: max_ack_age (128) times fwnd_max (256) must"},
       {"rto_min = '9s'", "FILE:1: rto_min (9s) must not exceed rto_max"},
       {"[profile]\nbeta = 1", "FILE:2: a profile must be a table"},
