@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "transport/link/preload.hpp"
+#include "transport/link/system.hpp"
 
 namespace metaroce::link {
 namespace {
@@ -39,7 +40,9 @@ int moved_away(int fd) {
     errno = error;
     return fd;
   }
-  close_directly(fd);
+  // Through libc, so that a program's ThreadSanitizer learns that the number is free.
+  const NoCancel no_cancel;
+  close(fd);
   return moved;
 }
 
