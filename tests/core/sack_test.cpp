@@ -113,6 +113,16 @@ TEST_CASE("the CDMSN completes a message whose own ack was lost, and no later on
   CHECK_FALSE(bench.has_failed());
 }
 
+TEST_CASE("the CDMSN completes an empty write, whose late response is still acknowledged") {
+  Bench bench(one_flow());
+  bench.post({.operation = Operation::write}, 0);
+  bench.write(1);
+  bench.ack({.cumulative = 1, .cdmsn = 1});
+  CHECK(bench.completed() == "0 1");
+  CHECK(bench.answer({.opcode = Opcode::read_response}).cumulative.value == 0);
+  CHECK(bench.counters.drop_stray_response == 0);
+}
+
 TEST_CASE("the CDMSN completes no read, and nothing that was refused") {
   for (const bool reads : {true, false}) {
     Bench bench({.profile = {.fast_start_burst = 1}});

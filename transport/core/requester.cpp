@@ -169,16 +169,29 @@ void Requester::acknowledged(Piece piece) {
   if (!entry.has_response && entry.is_done()) finished(piece.message);
 }
 
-void Requester::delivered(wire::Msn cdmsn, uint64_t witness) {
+void Requester::delivered(wire::Msn cdmsn) {
   // A peer that starts at a later MSN than ours refuses what its CDMSN claims.
   if (hold_ != Hold::none || !returned_.empty()) return;
-  for (uint64_t message = head_; message < std::min({witness + 1, next_, first_failed_}); ++message) {
+  for (uint64_t message = head_; message < std::min(next_, first_failed_); ++message) {
     Entry& entry = at(message);
     if (entry.is_done()) continue;
-    if (entry.has_response || cdmsn < entry.msn) return;
+    if (cdmsn < entry.msn) return;
+    if (entry.has_response) {
+      // The peer's program knows of no response to an empty write, and may leave before it has got through.
+      if (entry.work.request.operation != Operation::write || !excuse(entry.msn)) return;
+      entry.response.add(0);
+    }
     entry.acknowledged = entry.packets;
     finished(message);
   }
+}
+
+bool Requester::excuse(wire::Msn msn) noexcept try {
+  if (excused_.size() >= max_empty_reads) return false;
+  excused_.push_back(msn);
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
 }
 
 void Requester::give_back(Piece piece) {
@@ -220,6 +233,7 @@ void Requester::recount_reads() {
 }
 
 bool Requester::take_response(Opcode opcode, const wire::Data& data) {
+  if (std::erase(excused_, data.meth.msn) != 0) return true;
   uint32_t i = 0;
   while (i < awaited_.size() && at(awaited_[i]).msn != data.meth.msn) ++i;
   if (i == awaited_.size()) return false;
@@ -304,6 +318,7 @@ void Requester::clear() {
   first_failed_ = no_failure;
   queue_.clear();
   awaited_.clear();
+  excused_.clear();
   returned_ = {};
   backlog_ = reads_ = refusals_ = 0;
   refused_since_ = never;

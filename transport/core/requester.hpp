@@ -32,9 +32,9 @@ class Requester final : public Outbox {
   void give_back(Piece piece) override;
   uint64_t backlog() const override { return backlog_ + returned_.size(); }
 
-  // An ack that had news of `witness` says that all up to `cdmsn` is delivered, whatever became of the acks
-  // of other flows (§4.2.4).
-  void delivered(wire::Msn cdmsn, uint64_t witness);
+  // An ack with news of this tag says that all up to `cdmsn` is delivered, whatever became of the acks of
+  // other flows (§4.2.4).
+  void delivered(wire::Msn cdmsn);
   // A BRNR: the tag waits, and then tries with one packet (§4.10).
   void refused(Piece piece, Duration backoff);
   // An RNR-Cancel.
@@ -88,6 +88,7 @@ class Requester final : public Outbox {
   bool may_start(const Entry& entry) const;
   bool overtakes_atomic(const Entry& entry) const;
   void skip_local_work();
+  bool excuse(wire::Msn msn) noexcept;
   void finished(uint64_t message);
   void report(Entry& entry, Status status);
   void set_hold(Hold hold);
@@ -106,7 +107,8 @@ class Requester final : public Outbox {
   bool has_sent_ = false;
   bool unordered_ = false;
 
-  Ring<uint64_t> awaited_;  // Reads and atomics under way, from the oldest unfinished one.
+  Ring<uint64_t> awaited_;          // Reads and atomics under way, from the oldest unfinished one.
+  std::vector<wire::Msn> excused_;  // Empty writes that have completed ahead of their responses.
   uint32_t reads_ = 0;
   uint32_t reads_counted_ = 0;
 

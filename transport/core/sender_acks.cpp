@@ -75,7 +75,7 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
   const bool has_backlog = has_outbox_ready();
   uint32_t delivered = 0;
   uint32_t refused = 0;
-  std::optional<uint64_t> witness;
+  bool has_news_of_tag = false;
   flow.tracker.apply(
       ack,
       [&](const Sent& sent) {
@@ -84,7 +84,7 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
         Outbox* const outbox = outbox_of(sent);
         if (outbox == nullptr) return;
         outbox->acknowledged(sent.piece);
-        if (!sent.is_response && sent.tag == ack.tag) witness = uint64_t{sent.piece.message};
+        has_news_of_tag |= !sent.is_response && sent.tag == ack.tag;
       },
       [&](const Sent& sent) {
         ++refused;
@@ -94,7 +94,7 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
         held_since_ = never;
         tags_.find(sent.tag)->requester.refused(sent.piece, wire::backoff_time(ack.backoff));
       });
-  if (witness) tags_.find(ack.tag)->requester.delivered(ack.cdmsn, *witness);
+  if (has_news_of_tag) tags_.find(ack.tag)->requester.delivered(ack.cdmsn);
   context_.counters.brnr_bits_received += refused;
   context_.counters.ce_reported += ack.ce_count;
   tally(flow, &Traffic::marked, ack.ce_count);
