@@ -11,11 +11,13 @@ struct Rtt {
   Duration smoothed{0};
   Duration deviation{0};
   Duration latest{0};
+  Duration least = Duration::max();
 
   bool is_known() const { return smoothed != Duration::zero(); }
 
   void sample(Duration rtt, double alpha) {
     latest = std::max(rtt, Duration(1));
+    least = std::min(least, latest);
     if (!is_known()) {
       smoothed = latest;
       deviation = latest / 2;

@@ -29,7 +29,7 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   monitor::QpReport report() const override;
   bool awaits_answer() const override { return connection_.has_acks(); }
   uint64_t bytes_in_flight() const override { return connection_.sender().bytes_in_flight(); }
-  Duration round_trip() const override { return connection_.sender().rtt().smoothed; }
+  Duration least_round_trip() const override { return connection_.sender().rtt().least; }
   void gather_flows() override { connection_.gather_flows(); }
   Time deadline() const override { return connection_.deadline(); }
   void expire(Time now) override { connection_.expire(now); }

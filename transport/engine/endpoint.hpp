@@ -31,7 +31,7 @@ class Endpoint {
   // Whether an ack is being kept for the answer that the program is about to post.
   virtual bool awaits_answer() const { return false; }
   virtual uint64_t bytes_in_flight() const { return 0; }
-  virtual Duration round_trip() const { return {}; }
+  virtual Duration least_round_trip() const { return Duration::max(); }
   virtual void gather_flows() {}
   virtual Time deadline() const { return core::never; }
   virtual void expire(Time /*now*/) {}

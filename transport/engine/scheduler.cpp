@@ -11,11 +11,17 @@ constexpr Duration budget_time = std::chrono::microseconds(500);
 // This many QPs spread their traffic over the paths, even with one flow each.
 constexpr uint32_t crowd = 64;
 
-bool has_room(const Destination& destination) {
-  if (destination.queue.empty()) return false;
+// It opens by degrees, because the first round trips are often slow for reasons other than distance. The
+// queue that they let in would then hide the true one.
+uint64_t budget(const Destination& destination) {
   const bool is_known = destination.least_round_trip != Duration::max();
-  const uint64_t budget = budget_bytes * (1 + (is_known ? destination.least_round_trip / budget_time : 0));
-  return destination.in_flight - destination.queue.front()->books.charged < budget;
+  const uint64_t for_distance = is_known ? budget_bytes * (destination.least_round_trip / budget_time) : 0;
+  return budget_bytes + std::min(for_distance, destination.landed / 16);
+}
+
+bool has_room(const Destination& destination) {
+  return !destination.queue.empty() &&
+         destination.in_flight - destination.queue.front()->books.charged < budget(destination);
 }
 
 template <class T>
@@ -55,10 +61,9 @@ void Scheduler::update(Endpoint& endpoint) {
   Destination& destination = *books.destination;
   if (destination.members > 1) {
     const uint64_t bytes = endpoint.bytes_in_flight();
+    destination.landed += books.charged - std::min(books.charged, bytes);
     destination.in_flight += bytes - std::exchange(books.charged, bytes);
-    if (const Duration rtt = endpoint.round_trip(); rtt != Duration::zero()) {
-      destination.least_round_trip = std::min(destination.least_round_trip, rtt);
-    }
+    destination.least_round_trip = std::min(destination.least_round_trip, endpoint.least_round_trip());
   }
   if (!books.is_queued && endpoint.can_send()) {
     books.is_queued = true;

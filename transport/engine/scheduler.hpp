@@ -19,6 +19,7 @@ struct Destination {
   Key key;
   core::Ring<Endpoint*> queue;
   uint64_t in_flight = 0;
+  uint64_t landed = 0;  // All the bytes that have left `in_flight`.
   uint32_t members = 0;
   Duration least_round_trip = Duration::max();
   bool is_listed = false;
