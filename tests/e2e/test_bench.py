@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -53,6 +54,14 @@ def test_a_failed_trial_meets_no_target_that_needs_it():
     row, _ = run_scripted([9, 9, 9], [1, None, 1])
     assert row["failures"] == ["a <case>, peer: it broke\nat length"]
     assert [target["met"] for target in row["targets"]] == [False, False, True]
+
+
+def test_figures_from_a_mistimed_clock_are_refused():
+    program = SimpleNamespace(title="perftest", stdout="#bytes\n65536 900 0.00 0.00 0.000000\n", stderr="")
+    assert perftest.result_line(program, 5) == [65536, 900, 0, 0, 0]
+    program.stderr = "Correlation coefficient r^2: 0.41 < 0.9\n"
+    with pytest.raises(Error, match="clock"):
+        perftest.result_line(program, 5)
 
 
 def test_jains_index():

@@ -29,6 +29,8 @@ def start(fabric: Fabric, host: Host, argv: Command, settings: Settings | None =
 
 def result_line(program: Process, columns: int) -> list[float]:
     """The figures under perftest's heading."""
+    if "Correlation coefficient" in program.stderr:
+        raise Error(f"{program.title} could not time the processor's clock, so its figures mean nothing")
     for line in reversed(program.stdout.partition("#bytes")[2].splitlines()):
         try:
             if len(figures := [float(word) for word in line.split()]) >= columns:
