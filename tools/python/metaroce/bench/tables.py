@@ -48,10 +48,11 @@ def section(row: RowResult) -> str:
 
 def document(results: Results) -> str:
     settings = " ".join(f"`{name}={value}`" for name, value in results["settings"].items())
-    heading = (
-        f"{results['machine']}. Medians of {results['repeats']} rounds of {results['seconds']} s, "
-        f"with the least and the most in brackets. Settings: {settings or 'the defaults'}."
-    )
+    repeats, seconds = results["repeats"], results["seconds"]
+    rounds = f"Medians of {repeats} rounds of {seconds} s, with the least and the most in brackets"
+    if repeats == 1:
+        rounds = f"One round of {seconds} s"
+    heading = f"{results['machine']}. {rounds}. Settings: {settings or 'the defaults'}."
     targets = [target for row in results["rows"] for target in row["targets"]]
     total = f"{sum(target['met'] for target in targets)} of {len(targets)} targets met."
     return "\n\n".join([heading, *map(section, results["rows"]), total])
