@@ -45,6 +45,17 @@ TEST_CASE_METHOD(Channel, "each event wakes one of several threads") {
   CHECK(!readable());
 }
 
+TEST_CASE_METHOD(Channel, "the wait for an event outlasts the descriptor that it began on") {
+  auto waiter = std::async(std::launch::async, [&] { return get_event(*this); });
+  usleep(50'000);
+  const int first = channel->fd;
+  channel->fd = dup(first);
+  usleep(50'000);
+  close(first);
+  const Id id = with_event(*this);
+  CHECK(waiter.get() == 0);
+}
+
 TEST_CASE_METHOD(Channel, "a signal interrupts the wait for an event") {
   struct sigaction action{};
   action.sa_handler = [](int) {};
