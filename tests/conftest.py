@@ -143,3 +143,14 @@ def run_pair(start_pair):
         return server.wait(timeout), client
 
     return run
+
+
+@pytest.fixture
+def wait_for_rping():
+    """Debian's rping closes its channel on the way out without stopping the thread that reads it."""
+
+    def wait(process):
+        last_words = process.wait(check=False).stderr.splitlines()[-1:]
+        return process.wait(check=last_words != ["rdma_get_cm_event: Bad file descriptor"])
+
+    return wait

@@ -159,7 +159,7 @@ def test_processes_of_one_host_share_it_with_an_echo_server(make_fabric, start, 
     pair(make_fabric(hosts=1), PINGPONG, link=link)
 
 
-def test_rdma_cm_without_ip(fabric, start):
+def test_rdma_cm_without_ip(fabric, start, wait_for_rping):
     if not fabric.ipv6:
         pytest.skip("librdmacm needs the kernel to have IPv6")
     set_macs(fabric)
@@ -170,7 +170,7 @@ def test_rdma_cm_without_ip(fabric, start):
     rping = ["run", "--", "rping", "-V", "-v", "-C", "10", "-a", "fe80::ff:fe00:0%eth0"]
     server = start(near, *rping, "-s", link="esun")
     server.wait_until(lambda: "cm/listening" in near.run(["cat", "/proc/net/unix"]).stdout, "listening")
-    assert start(far, *rping, "-c", link="esun").wait().stdout.count("ping data") == 10
+    assert wait_for_rping(start(far, *rping, "-c", link="esun")).stdout.count("ping data") == 10
 
 
 def take_from_the_kernel(host, fabric):

@@ -50,11 +50,13 @@ def test_a_program_closes_every_descriptor(make_fabric, metaroce, build):
 
 
 @pytest.mark.parametrize("loss, options, ipv6", [(0, [], True), (0, ["-q"], False), (0.1, [], False)])
-def test_rping(network, run_both, options, ipv6):
+def test_rping(network, metaroce, start_server, wait_for_rping, options, ipv6):
     address = network.hosts[0].address(ipv6=ipv6)
     rping = [*RPING, *options, "-C", "20", "-a", address]
-    _, client = run_both(network, [*rping, "-s"], [*rping, "-c"])
-    assert client.stdout.count("ping data: rdma-ping-") == 20
+    server = start_server(network.hosts[0], [*rping, "-s"])
+    client = network.hosts[1].start([metaroce, "run", "--", *rping, "-c"])
+    for process in (client, server):
+        assert wait_for_rping(process).stdout.count("ping data: rdma-ping-") == 20
 
 
 @pytest.mark.parametrize("loss", [0.1])
@@ -98,7 +100,7 @@ def test_libfabric(network, run_pair, endpoint):
     assert re.search(r"^4k +20 +=20 ", client.stdout, re.MULTILINE)
 
 
-def test_processes_share_the_port_space(make_fabric, metaroce, start_server):
+def test_processes_share_the_port_space(make_fabric, metaroce, start_server, wait_for_rping):
     server, client = make_fabric(planes=2).hosts
     rping = [*RPING, "-C", "1", "-a"]
     first = start_server(server, [*rping, server.address(0), "-s"])
@@ -106,12 +108,15 @@ def test_processes_share_the_port_space(make_fabric, metaroce, start_server):
     refused = client.run([metaroce, "run", *rping, server.address(1), "-c"], check=False)
     assert "RDMA_CM_EVENT_REJECTED, error 8" in refused.stderr
 
+    def ping(address):
+        assert "ping data" in wait_for_rping(client.start([metaroce, "run", *rping, address, "-c"])).stdout
+
     second = start_server(server, [*rping, server.address(1), "-s"])
-    client.run([metaroce, "run", *rping, server.address(1), "-c"])
-    second.wait()
+    ping(server.address(1))
+    wait_for_rping(second)
     first.kill()
     start_server(server, [*rping, "0.0.0.0", "-s"])
-    client.run([metaroce, "run", *rping, server.address(0), "-c"])
+    ping(server.address(0))
 
 
 @pytest.fixture
