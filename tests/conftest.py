@@ -149,8 +149,11 @@ def run_pair(start_pair):
 def wait_for_rping():
     """Debian's rping closes its channel on the way out without stopping the thread that reads it."""
 
-    def wait(process):
-        last_words = process.wait(check=False).stderr.splitlines()[-1:]
-        return process.wait(check=last_words != ["rdma_get_cm_event: Bad file descriptor"])
+    def wait(process, pings):
+        process.wait(check=False)
+        ending = (process.returncode, process.stderr.splitlines()[-1:])
+        if process.returncode != 0 and ending != (255, ["rdma_get_cm_event: Bad file descriptor"]):
+            raise process.failure(f"ended with status {process.returncode}")
+        assert process.stdout.count("ping data: rdma-ping-") == pings
 
     return wait

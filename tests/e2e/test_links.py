@@ -170,7 +170,7 @@ def test_rdma_cm_without_ip(fabric, start, wait_for_rping):
     rping = ["run", "--", "rping", "-V", "-v", "-C", "10", "-a", "fe80::ff:fe00:0%eth0"]
     server = start(near, *rping, "-s", link="esun")
     server.wait_until(lambda: "cm/listening" in near.run(["cat", "/proc/net/unix"]).stdout, "listening")
-    assert wait_for_rping(start(far, *rping, "-c", link="esun")).stdout.count("ping data") == 10
+    wait_for_rping(start(far, *rping, "-c", link="esun"), pings=10)
 
 
 def take_from_the_kernel(host, fabric):

@@ -55,8 +55,8 @@ def test_rping(network, metaroce, start_server, wait_for_rping, options, ipv6):
     rping = [*RPING, *options, "-C", "20", "-a", address]
     server = start_server(network.hosts[0], [*rping, "-s"])
     client = network.hosts[1].start([metaroce, "run", "--", *rping, "-c"])
-    for process in (client, server):
-        assert wait_for_rping(process).stdout.count("ping data: rdma-ping-") == 20
+    wait_for_rping(client, pings=20)
+    wait_for_rping(server, pings=20)
 
 
 @pytest.mark.parametrize("loss", [0.1])
@@ -108,15 +108,12 @@ def test_processes_share_the_port_space(make_fabric, metaroce, start_server, wai
     refused = client.run([metaroce, "run", *rping, server.address(1), "-c"], check=False)
     assert "RDMA_CM_EVENT_REJECTED, error 8" in refused.stderr
 
-    def ping(address):
-        assert "ping data" in wait_for_rping(client.start([metaroce, "run", *rping, address, "-c"])).stdout
-
     second = start_server(server, [*rping, server.address(1), "-s"])
-    ping(server.address(1))
-    wait_for_rping(second)
+    wait_for_rping(client.start([metaroce, "run", *rping, server.address(1), "-c"]), pings=1)
+    wait_for_rping(second, pings=1)
     first.kill()
     start_server(server, [*rping, "0.0.0.0", "-s"])
-    ping(server.address(0))
+    wait_for_rping(client.start([metaroce, "run", *rping, server.address(0), "-c"]), pings=1)
 
 
 @pytest.fixture
