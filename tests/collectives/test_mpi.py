@@ -82,3 +82,9 @@ def test_the_users_choices_reach_every_host(fabric, metaroce, make_folder):
     launcher = [metaroce, "run", "--"]
     mpirun = start_mpirun(fabric, make_folder("mpi"), argv, launcher=launcher, env={"UCX_TLS": "rc"})
     assert mpirun.wait().stdout == 2 * "too ob1 rc\n"
+
+
+def test_a_service_with_no_shell_gets_no_warning(fabric, make_folder, monkeypatch):
+    monkeypatch.delenv("SHELL", raising=False)
+    mpirun = start_mpirun(fabric, make_folder("mpi"), ["hostname"]).wait()
+    assert sorted(mpirun.stdout.split()) == ["h0", "h1"] and mpirun.stderr == ""

@@ -43,6 +43,7 @@ def start_mpirun(
     agent.chmod(0o755)
     common = {
         "PATH": f"{folder}:{os.environ.get('PATH', os.defpath)}",
+        "SHELL": "/bin/sh",  # What waits on the hosts. mpirun asks here if the user has no login shell.
         "TMPDIR": str(folder),
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
