@@ -15,6 +15,7 @@ include(cmake/RdmaCore.cmake)
 
 include_directories(${PROJECT_SOURCE_DIR})
 
+add_subdirectory(shim)
 add_subdirectory(transport)
 add_subdirectory(provider)
 add_subdirectory(backends/verbs)

@@ -13,7 +13,7 @@ target_include_directories(hybla PRIVATE ${PROJECT_SOURCE_DIR}/transport/core)
 set_target_properties(hybla PROPERTIES PREFIX "")
 
 add_library(loopback MODULE loopback_backend.c)
-target_include_directories(loopback PRIVATE ${PROJECT_SOURCE_DIR}/provider/shim)
+target_include_directories(loopback PRIVATE ${PROJECT_SOURCE_DIR}/shim)
 target_include_directories(loopback SYSTEM PRIVATE ${IBVERBS_INCLUDE_DIRS})
 set_target_properties(loopback PROPERTIES PREFIX "")
 

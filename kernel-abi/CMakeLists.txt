@@ -29,7 +29,7 @@ add_library(metaroce-kernel-abi MODULE
   uverbs.cpp
 )
 target_link_libraries(metaroce-kernel-abi PRIVATE
-  metaroce_kernel_model metaroce_interfaces metaroce_monitor metaroce_settings)
+  metaroce_kernel_model metaroce_netdev metaroce_monitor metaroce_settings)
 target_link_options(metaroce-kernel-abi PRIVATE
   LINKER:--as-needed,--no-undefined,-z,nodelete "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 

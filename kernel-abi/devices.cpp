@@ -5,7 +5,7 @@
 namespace metaroce::kernel_abi {
 namespace {
 
-using link::Interface;
+using netdev::Interface;
 
 // An EUI-64 with the interface's index in the middle, since VLANs share a MAC address and some links
 // have none.

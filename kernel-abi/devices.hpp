@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "provider/shim/loader.hpp"
-#include "transport/link/interfaces.hpp"
+#include "shim/loader.hpp"
+#include "transport/netdev/interfaces.hpp"
 
 namespace metaroce::kernel_abi {
 
@@ -23,7 +23,7 @@ struct Backend {
 };
 
 struct Device {
-  link::Interface interface;
+  netdev::Interface interface;
   std::array<uint8_t, 8> guid{};
   std::array<wire::Address, gid_table_length> gids{};  // An unused entry is all zeros.
   Backend backend;
@@ -45,10 +45,10 @@ class DeviceTable {
   explicit DeviceTable(std::vector<std::string> wanted) : wanted_(std::move(wanted)) {}
 
   // `default_route` gives that route's interface. It is called only when the order depends on it.
-  const std::vector<Device>& update(std::span<const link::Interface> interfaces, int (*default_route)());
+  const std::vector<Device>& update(std::span<const netdev::Interface> interfaces, int (*default_route)());
 
  private:
-  std::vector<link::Interface> choose(std::span<const link::Interface> interfaces) const;
+  std::vector<netdev::Interface> choose(std::span<const netdev::Interface> interfaces) const;
 
   std::vector<std::string> wanted_;
   std::vector<Device> devices_;

@@ -57,7 +57,7 @@ bool sleep_on_channel(int fd) {
 
 ssize_t write_command(int fd, mode_t mark, const void* bytes, size_t size) {
   // A system call keeps its file to the end, even if another thread closes the descriptor meanwhile.
-  const link::Fd held(mark == rdma_cm_mark ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1);
+  const os::Fd held(mark == rdma_cm_mark ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1);
   if (held) fd = held.get();
   const Bytes command(static_cast<const std::byte*>(bytes), size);
   const auto attempt = [&]() -> int {

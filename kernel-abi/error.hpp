@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "transport/link/link.hpp"
+#include "transport/os/error.hpp"
 
 namespace metaroce::kernel_abi {
 
@@ -31,7 +31,7 @@ auto as_system_call(Work work) noexcept -> decltype(work()) {
     result = work();
   } catch (const std::system_error& failure) {
     error = failure.code().value();
-  } catch (const link::Error& failure) {
+  } catch (const os::Error& failure) {
     error = failure.code;
   } catch (const std::exception&) {
     error = ENOMEM;

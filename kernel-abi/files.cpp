@@ -27,8 +27,7 @@ ino_t inode_of(const std::string& path) { return std::hash<std::string>{}(path) 
 
 // By system calls, since libc's functions would lead back here.
 void list_kernels(const std::string& path, const auto& add) {
-  const link::Fd folder(
-      static_cast<int>(syscall(SYS_openat, AT_FDCWD, path.c_str(), O_DIRECTORY | O_CLOEXEC)));
+  const os::Fd folder(static_cast<int>(syscall(SYS_openat, AT_FDCWD, path.c_str(), O_DIRECTORY | O_CLOEXEC)));
   alignas(dirent) std::array<char, 4096> records;
   for (ssize_t size = 0; (size = getdents64(folder.get(), records.data(), records.size())) > 0;) {
     for (ssize_t offset = 0; offset < size;) {
@@ -90,7 +89,7 @@ int open_in_memory(const std::string& path, const Node& node, int flags) {
 DevicePipe open_device(mode_t mark, int flags) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC | (flags & O_NONBLOCK)) != 0) fail();
-  DevicePipe pipe{ends[0], link::Fd(ends[1])};
+  DevicePipe pipe{ends[0], os::Fd(ends[1])};
   if (!pipe.write_end || fchmod(ends[0], mark & ALLPERMS) != 0) abandon(ends[0]);
   if (!(flags & O_CLOEXEC)) fcntl(ends[0], F_SETFD, 0);
   return pipe;

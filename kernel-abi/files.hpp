@@ -6,7 +6,7 @@
 #include <string>
 
 #include "kernel-abi/tree.hpp"
-#include "transport/link/fd.hpp"
+#include "transport/os/fd.hpp"
 
 namespace metaroce::kernel_abi {
 
@@ -17,7 +17,7 @@ int open_in_memory(const std::string& path, const Node& node, int flags);
 
 struct DevicePipe {
   int for_program;
-  link::Fd write_end;
+  os::Fd write_end;
 };
 
 DevicePipe open_device(mode_t mark, int flags);

@@ -43,8 +43,8 @@ std::vector<Device> current_devices() {
   const Listing listing;
   Host& host = per_process<Host>();
   const std::lock_guard lock(host.mutex);
-  const auto interfaces = link::list_interfaces(link::Speeds::skip, host.framing);
-  return host.backends.assign(host.table.update(interfaces, link::default_route_interface));
+  const auto interfaces = netdev::list_interfaces(netdev::Speeds::skip, host.framing);
+  return host.backends.assign(host.table.update(interfaces, netdev::default_route_interface));
 }
 
 }  // namespace metaroce::kernel_abi

@@ -63,7 +63,7 @@ std::string in_groups(std::span<const uint8_t> bytes) {
 
 void describe_port(Finder& tree, const std::string& port, const Device& device) {
   if (!tree.enter(port)) return;
-  const link::Interface& interface = device.interface;
+  const netdev::Interface& interface = device.interface;
   tree.file(port + "/state", interface.carrier ? "4: ACTIVE" : "1: DOWN");
   tree.file(port + "/phys_state", interface.carrier ? "5: LinkUp"
                                   : interface.up    ? "2: Polling"

@@ -7,7 +7,7 @@
 #include <array>
 #include <string>
 
-#include "transport/link/fd.hpp"
+#include "transport/os/fd.hpp"
 
 namespace metaroce::kernel_abi {
 namespace {
@@ -17,7 +17,7 @@ int open_two_way_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) fail();
   close(ends[1]);
-  const link::Fd read_end(ends[0]);
+  const os::Fd read_end(ends[0]);
   const std::string path = "/proc/thread-self/fd/" + std::to_string(read_end.get());
   const int fd = open(path.c_str(), O_RDWR | O_CLOEXEC);
   if (fd < 0) fail();

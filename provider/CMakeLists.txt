@@ -1,7 +1,5 @@
 add_compile_definitions(METAROCE_RDMA_CORE=${METAROCE_RDMA_CORE} METAROCE_PABI="${METAROCE_PABI}")
 
-add_subdirectory(shim)
-
 add_library(metaroce_wrong_release MODULE release.cpp wrong_release.cpp)
 target_link_libraries(metaroce_wrong_release PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(metaroce_wrong_release PROPERTIES
@@ -10,7 +8,7 @@ set_target_properties(metaroce_wrong_release PROPERTIES
 add_library(metaroce_provider SHARED
   ah.cpp backend.cpp context.cpp cq.cpp device.cpp event_queue.cpp host.cpp metarocedv.cpp mr.cpp mw.cpp pd.cpp
   qp.cpp qp_state.cpp release.cpp send_batch.cpp srq.cpp)
-target_link_libraries(metaroce_provider PUBLIC PkgConfig::IBVERBS PRIVATE metaroce_engine metaroce_shim_loader)
+target_link_libraries(metaroce_provider PUBLIC PkgConfig::IBVERBS PRIVATE metaroce_nic metaroce_shim_loader)
 # libibverbs keeps pointers into a provider, and the engine's thread runs its code, so it is never unloaded.
 target_link_options(metaroce_provider PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete)

@@ -1,7 +1,7 @@
 // The back end of a device, which the device's file `backend` in sysfs names.
 #pragma once
 
-#include "provider/shim/loader.hpp"
+#include "shim/loader.hpp"
 
 namespace metaroce::provider {
 

@@ -2,7 +2,7 @@
 // metaroce_shim_host describes each.
 #pragma once
 
-#include "provider/shim/metaroce_shim.h"
+#include "shim/metaroce_shim.h"
 
 namespace metaroce::provider {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "provider/shim/metaroce_shim.h"
+#include "shim/metaroce_shim.h"
 
 namespace metaroce::verbs {
 

@@ -17,7 +17,7 @@ wire::Address loopback_for(const wire::Address& address) {
 // The addresses on which another id's port would be in the way of one on `address`.
 void add_overlapping(std::vector<wire::Address>& all, const wire::Address& address) {
   if (!is_wildcard(address)) return all.push_back(wildcard_for(address));
-  for (const link::Interface& interface : link::list_interfaces(link::Speeds::skip)) {
+  for (const netdev::Interface& interface : netdev::list_interfaces(netdev::Speeds::skip)) {
     std::ranges::copy_if(interface.addresses, std::back_inserter(all),
                          [&](const wire::Address& each) { return each.is_v4() == address.is_v4(); });
   }
@@ -73,7 +73,7 @@ void Manager::resolve_address(Id& id, const std::optional<Name>& source, Name de
   if (!destination.interface && id.local) destination.interface = id.local->device.interface.index;
   // A connection to loopback stays on one GID, so it works on any device.
   const bool loopback = is_loopback(remote);
-  const auto routed = loopback ? loopback_for(remote) : link::source_for(remote, destination.interface);
+  const auto routed = loopback ? loopback_for(remote) : netdev::source_for(remote, destination.interface);
   if (!routed) return id.channel->push(event_for(id, EventType::address_error, -ENETUNREACH));
   if (choose) id.local = network_.attachment_of(*routed, destination.interface);
   if (loopback && !id.local) id.local = network_.first_attachment();

@@ -53,9 +53,9 @@ Carrier::Owned<ibv_context> open_context(const std::string& name) {
 }
 
 // With its descriptor in an Fd, the program cannot close it under us. Nor can libibverbs.
-Carrier::Owned<ibv_comp_channel> create_channel(ibv_context* context, link::Fd& keeper) {
+Carrier::Owned<ibv_comp_channel> create_channel(ibv_context* context, os::Fd& keeper) {
   auto channel = own(VERBS(ibv_create_comp_channel)(context), VERBS(ibv_destroy_comp_channel));
-  keeper = link::Fd(channel->fd);
+  keeper = os::Fd(channel->fd);
   channel->fd = keeper.get();
   return channel;
 }

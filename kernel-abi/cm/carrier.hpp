@@ -10,7 +10,7 @@
 #include <string>
 
 #include "kernel-abi/cm/connections.hpp"
-#include "transport/link/fd.hpp"
+#include "transport/os/fd.hpp"
 
 namespace metaroce::cm {
 
@@ -49,7 +49,7 @@ class Carrier {
   Owned<ibv_context> context_;
   Owned<ibv_pd> pd_;
   Owned<ibv_mr> region_;
-  link::Fd channel_end_;
+  os::Fd channel_end_;
   Owned<ibv_comp_channel> channel_;
   Owned<ibv_cq> receive_cq_;
   Owned<ibv_cq> send_cq_;

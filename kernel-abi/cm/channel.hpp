@@ -7,7 +7,7 @@
 #include <deque>
 #include <vector>
 
-#include "transport/link/fd.hpp"
+#include "transport/os/fd.hpp"
 
 namespace metaroce::cm {
 
@@ -18,7 +18,7 @@ struct Event {
 
 class Channel {
  public:
-  explicit Channel(link::Fd write_end) : write_end_(std::move(write_end)) {}
+  explicit Channel(os::Fd write_end) : write_end_(std::move(write_end)) {}
 
   void push(const Event& event);
   bool empty() const { return events_.empty(); }
@@ -34,7 +34,7 @@ class Channel {
   bool signalled() const;
   void signal();
 
-  link::Fd write_end_;
+  os::Fd write_end_;
   std::deque<Event> events_;
 };
 

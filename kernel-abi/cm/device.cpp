@@ -10,7 +10,7 @@
 #include "kernel-abi/entries.hpp"
 #include "kernel-abi/files.hpp"
 #include "kernel-abi/per_process.hpp"
-#include "transport/link/no_signals.hpp"
+#include "transport/os/no_signals.hpp"
 
 namespace metaroce::cm {
 namespace {
@@ -80,9 +80,9 @@ class Device {
   }
 
   void start() {
-    timer_ = link::Fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
-    epoll_ = link::Fd(epoll_create1(EPOLL_CLOEXEC));
-    const link::NoSignals no_signals;
+    timer_ = os::Fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+    epoll_ = os::Fd(epoll_create1(EPOLL_CLOEXEC));
+    const os::NoSignals no_signals;
     pthread_t thread{};
     const auto body = [](void* self) -> void* { return static_cast<Device*>(self)->serve(); };
     const int error = watch(timer_.get(), EPOLLIN) ? pthread_create(&thread, nullptr, body, this) : EMFILE;
@@ -120,8 +120,8 @@ class Device {
   }
 
   std::mutex mutex_;
-  link::Fd epoll_;
-  link::Fd timer_;
+  os::Fd epoll_;
+  os::Fd timer_;
   std::map<ino_t, Channel> channels_;
   Manager manager_{[this](int fd) {
     if (!watch(fd, EPOLLIN)) fail();

@@ -33,7 +33,7 @@ struct Id {
   std::optional<Attachment> local;
   wire::Address remote_gid;
 
-  link::Fd announcement;
+  os::Fd announcement;
   uint32_t room = 0;  // For more requests, in a listener's backlog.
   // A listener's. Its requests share them until they are settled, so that a repeated one still finds us.
   std::vector<std::shared_ptr<void>> services;

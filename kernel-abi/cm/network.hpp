@@ -45,7 +45,7 @@ class Network {
   const std::vector<kernel_abi::Device>& devices();
 
   std::function<void(int)> watch_;
-  std::optional<link::InterfaceWatch> changes_;
+  std::optional<netdev::InterfaceWatch> changes_;
   std::optional<std::vector<kernel_abi::Device>> devices_;
   std::map<int, std::unique_ptr<Carrier>> carriers_;  // By interface index.
   std::map<std::pair<wire::Address, wire::Address>, Way> ways_;

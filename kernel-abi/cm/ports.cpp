@@ -6,7 +6,7 @@
 #include <string>
 
 #include "kernel-abi/cm/random.hpp"
-#include "transport/link/unix_socket.hpp"
+#include "transport/os/unix_socket.hpp"
 
 namespace metaroce::cm {
 namespace {
@@ -17,8 +17,8 @@ constexpr unsigned first_ephemeral = 32768;
 constexpr unsigned ephemeral_count = 28160;
 
 // A socket that has taken or reached `name`. None: it is held, or nobody holds it.
-link::Fd try_name(decltype(link::bind_to) call, const std::string& name) {
-  link::Fd fd = call("metaroce/cm/" + name, SOCK_DGRAM);
+os::Fd try_name(decltype(os::bind_to) call, const std::string& name) {
+  os::Fd fd = call("metaroce/cm/" + name, SOCK_DGRAM);
   if (!fd && errno != EADDRINUSE && errno != ECONNREFUSED) fail();
   return fd;
 }
@@ -31,13 +31,13 @@ std::string name_of(Space space, const Endpoint& endpoint) {
 
 Ports::Claim try_port(Space space, uint16_t port, std::span<const wire::Address> addresses,
                       std::span<const wire::Address> overlapping) {
-  auto held = std::make_shared<std::vector<link::Fd>>();
+  auto held = std::make_shared<std::vector<os::Fd>>();
   for (const wire::Address& address : addresses) {
-    if (!held->emplace_back(try_name(link::bind_to, name_of(space, {address, port})))) return nullptr;
+    if (!held->emplace_back(try_name(os::bind_to, name_of(space, {address, port})))) return nullptr;
   }
   // Taking comes before looking, so of two processes in a race at least one sees the other.
   for (const wire::Address& address : overlapping) {
-    if (try_name(link::connect_to, name_of(space, {address, port}))) return nullptr;
+    if (try_name(os::connect_to, name_of(space, {address, port}))) return nullptr;
   }
   return held;
 }
@@ -68,16 +68,16 @@ Ports::Claim Ports::bind(Space space, uint16_t& port, std::span<const wire::Addr
   return claim;
 }
 
-link::Fd Ports::announce(Space space, const Endpoint& listener) {
-  return try_name(link::bind_to, "listening/" + name_of(space, listener));
+os::Fd Ports::announce(Space space, const Endpoint& listener) {
+  return try_name(os::bind_to, "listening/" + name_of(space, listener));
 }
 
 Ports::Claim Ports::lend(uint16_t& port) {
   auto block = std::ranges::find_if(blocks_, [](const auto& each) { return !each.second.lent.all(); });
   if (block == blocks_.end()) {
-    link::Fd name;
+    os::Fd name;
     const uint16_t first = search(block_size, [&](uint16_t each) {
-      name = try_name(link::bind_to, "block/" + std::to_string(each));
+      name = try_name(os::bind_to, "block/" + std::to_string(each));
       return static_cast<bool>(name);
     });
     block = blocks_.emplace(first, Block{std::move(name)}).first;

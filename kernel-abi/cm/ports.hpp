@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "kernel-abi/cm/message.hpp"
-#include "transport/link/fd.hpp"
+#include "transport/os/fd.hpp"
 
 namespace metaroce::cm {
 
@@ -24,7 +24,7 @@ class Ports {
                     std::span<const wire::Address> overlapping);
 
   // Shows in `ss -xa` that requests are now taken there, so that a script can wait for a server.
-  static link::Fd announce(Space space, const Endpoint& listener);
+  static os::Fd announce(Space space, const Endpoint& listener);
 
   // Sets `port` to one that no other connecting id has. It only names that end, and nothing is steered
   // by it, so such ports are held in blocks: a thousand ids need not cost a thousand descriptors.
@@ -33,7 +33,7 @@ class Ports {
  private:
   static constexpr uint16_t block_size = 64;
   struct Block {
-    link::Fd name;
+    os::Fd name;
     std::bitset<block_size> lent;
   };
 

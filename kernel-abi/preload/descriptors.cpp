@@ -6,14 +6,14 @@
 #include <climits>
 
 #include "kernel-abi/preload/interpose.hpp"
-#include "transport/link/preload.hpp"
+#include "transport/os/preload.hpp"
 
-constinit metaroce::link::Preload metaroce_preload;
+constinit metaroce::os::Preload metaroce_preload;
 
 namespace metaroce::preload {
 namespace {
 
-const link::Descriptors& ours = metaroce_preload.descriptors;
+const os::Descriptors& ours = metaroce_preload.descriptors;
 
 // As the kernel does for a number that is just being given out.
 int busy() {

@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "kernel-abi/preload/interpose.hpp"
-#include "transport/link/preload.hpp"
+#include "transport/os/preload.hpp"
 
 namespace metaroce::preload {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 using Handler = void (*)(int);
 
 bool exchange_action(int signal, const struct sigaction* wanted, struct sigaction* before) {
-  const link::FaultHooks* const hooks = metaroce_preload.fault_hooks;
+  const os::FaultHooks* const hooks = metaroce_preload.fault_hooks;
   return hooks && (signal == SIGSEGV || signal == SIGBUS) && hooks->exchange_action(signal, wanted, before);
 }
 
@@ -27,7 +27,7 @@ Handler set_handler(int signal, Handler handler, unsigned flags) {
 
 template <Name name>
 int set_mask(int how, const sigset_t* set, sigset_t* before) {
-  const link::FaultHooks* const hooks = metaroce_preload.fault_hooks;
+  const os::FaultHooks* const hooks = metaroce_preload.fault_hooks;
   sigset_t lesser;
   if (set && how != SIG_UNBLOCK && hooks && hooks->is_needed_here()) {
     lesser = *set;

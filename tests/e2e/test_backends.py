@@ -67,7 +67,7 @@ def vendor(prefix):
     """Builds a back end from an installed header and pkg-config file, and returns its path."""
     tree = os.environ.get("METAROCE_BUILD", ROOT / "build")
     # Only this folder's part, and `cmake --install` would write into the build tree.
-    script = Path(tree) / "provider/shim/cmake_install.cmake"
+    script = Path(tree) / "shim/cmake_install.cmake"
     subprocess.run(["cmake", f"-DCMAKE_INSTALL_PREFIX={prefix}", "-P", script], check=True)
     assert [each.name for each in prefix.rglob("*.h")] == ["metaroce_shim.h"]
     env = {**os.environ, "PKG_CONFIG_PATH": str(next(prefix.rglob("pkgconfig")))}

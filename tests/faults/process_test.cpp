@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "tests/faults/support.hpp"
-#include "transport/link/port_group.hpp"
+#include "transport/link/udp/port_group.hpp"
 
 namespace metaroce::test {
 namespace {
@@ -204,7 +204,7 @@ TEST_CASE("A process that finds every slot taken is refused", "[process]") {
   }
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
-    if (readable(others.door(), a_while)) others.admit();
+    if (readable(others.rendezvous(), a_while)) others.admit();
   }
   CHECK(WEXITSTATUS(status) == EBUSY);
 }

@@ -13,19 +13,19 @@ namespace {
 
 wire::Address address(const std::string& text) { return *wire::Address::parse(text); }
 
-link::Interface interface(const std::string& name, int index, const Names& addresses, bool up = true) {
-  link::Interface made{.name = name, .index = index, .up = up, .carrier = up, .loopback = name == "lo"};
+netdev::Interface interface(const std::string& name, int index, const Names& addresses, bool up = true) {
+  netdev::Interface made{.name = name, .index = index, .up = up, .carrier = up, .loopback = name == "lo"};
   for (const std::string& each : addresses) made.addresses.push_back(address(each));
   return made;
 }
 
 struct Host {
-  std::vector<link::Interface> interfaces{interface("lo", 1, {"127.0.0.1"}),
-                                          interface("veth", 2, {"fe80::1"}),
-                                          interface("eth0", 3, {"10.0.0.1", "fd00::1"}),
-                                          interface("eth01", 4, {"10.1.0.1"}),
-                                          interface("bare", 5, {}),
-                                          interface("down", 6, {"10.2.0.1"}, false)};
+  std::vector<netdev::Interface> interfaces{interface("lo", 1, {"127.0.0.1"}),
+                                            interface("veth", 2, {"fe80::1"}),
+                                            interface("eth0", 3, {"10.0.0.1", "fd00::1"}),
+                                            interface("eth01", 4, {"10.1.0.1"}),
+                                            interface("bare", 5, {}),
+                                            interface("down", 6, {"10.2.0.1"}, false)};
   DeviceTable table{{}};
 
   std::vector<Device> devices() {

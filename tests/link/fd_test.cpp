@@ -1,4 +1,4 @@
-#include "transport/link/fd.hpp"
+#include "transport/os/fd.hpp"
 
 #include <fcntl.h>
 
@@ -11,9 +11,9 @@ int open_null() { return open("/dev/null", O_RDONLY | O_CLOEXEC); }
 bool is_open(int fd) { return fcntl(fd, F_GETFD) >= 0; }
 
 TEST_CASE("A forked child closes our descriptors, and no others") {
-  Fd ours(open_null());
+  os::Fd ours(open_null());
   const int number = ours.get();
-  const int once_ours = Fd(open_null()).get();
+  const int once_ours = os::Fd(open_null()).get();
   const int theirs = dup3(number, once_ours, O_CLOEXEC);
   REQUIRE(theirs == once_ours);
 
@@ -31,7 +31,7 @@ TEST_CASE("A forked child closes our descriptors, and no others") {
 TEST_CASE("A descriptor does not take the place of a closed standard stream") {
   Child child([] {
     close(STDIN_FILENO);
-    const Fd fd(open_null());
+    const os::Fd fd(open_null());
     return fd.get() > STDERR_FILENO && !is_open(STDIN_FILENO) ? 0 : 1;
   });
   CHECK(child.wait() == 0);

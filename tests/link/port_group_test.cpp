@@ -7,9 +7,9 @@
 #include <set>
 
 #include "tests/link/support.hpp"
-#include "transport/link/borrow.hpp"
-#include "transport/link/system.hpp"
-#include "transport/link/unix_socket.hpp"
+#include "transport/os/borrow.hpp"
+#include "transport/os/system.hpp"
+#include "transport/os/unix_socket.hpp"
 
 namespace metaroce::link::test {
 namespace {
@@ -55,7 +55,7 @@ class Host {
     if (setup) setup(group, slot.index);
     for (bool tell = true;;) {
       if (tell && write(news_[1], &slot.index, sizeof slot.index) < 0) return 1;
-      std::array<pollfd, 2> polled{{{group.door(), POLLIN}, {slot.socket, POLLIN}}};
+      std::array<pollfd, 2> polled{{{group.rendezvous(), POLLIN}, {slot.socket, POLLIN}}};
       poll(polled.data(), polled.size(), -1);
       group.admit();
       tell = recv(slot.socket, nullptr, 0, MSG_DONTWAIT) >= 0;
@@ -63,20 +63,20 @@ class Host {
   }
 
   std::array<int, 2> news_{};
-  Fd sender_ = open_udp_socket();
+  os::Fd sender_ = open_udp_socket();
   std::list<Child> members_;
 };
 
-Error refusal(uint16_t port) {
+os::Error refusal(uint16_t port) {
   try {
     PortGroup(port).claim();
-  } catch (const Error& error) {
+  } catch (const os::Error& error) {
     return error;
   }
   return {0, "none"};
 }
 
-bool says(const Error& error, const std::string& words) {
+bool says(const os::Error& error, const std::string& words) {
   const std::string line = error.what();
   UNSCOPED_INFO(line);
   return line.find(words) != std::string::npos && line.find('\n') == std::string::npos;
@@ -93,7 +93,7 @@ TEST_CASE("128 processes that start at once share a port") {
 
 TEST_CASE("Every slot can be claimed, and then no more") {
   PortGroup group(free_port());
-  const Fd sender = open_udp_socket();
+  const os::Fd sender = open_udp_socket();
   REQUIRE(group.claim(1));
   REQUIRE(!group.claim(1));
   for (unsigned index = 1; index < max_slots; ++index) {
@@ -162,10 +162,10 @@ TEST_CASE("A member may be stopped at any moment of joining, binding or leaving"
 
 // Yama lets a process borrow from its children, so in these tests the newcomer is the test itself.
 bool can_borrow() {
-  const Fd own = open_udp_socket();
-  const std::string topic = "metaroce/test/" + std::to_string(inode_of(own.get())) + '/';
-  const Fd offer = offer_socket(topic, own.get());
-  if (borrow_socket(topic, [](Fd) { return true; })) return true;
+  const os::Fd own = open_udp_socket();
+  const std::string topic = "metaroce/test/" + std::to_string(os::inode_of(own.get())) + '/';
+  const os::Fd offer = os::offer_socket(topic, own.get());
+  if (os::borrow_socket(topic, [](os::Fd) { return true; })) return true;
   WARN("This kernel or container lets no descriptor be borrowed.");
   return false;
 }
@@ -186,7 +186,7 @@ TEST_CASE("A newcomer joins while all members are stopped, and outlives them") {
 TEST_CASE("A lone member may be stopped at any moment of founding or ending its group") {
   if (!can_borrow()) return;
   const uint16_t port = free_port();
-  const Fd sender = open_udp_socket();
+  const os::Fd sender = open_udp_socket();
   std::minstd_rand random;
   for (int round = 0; round < 20; ++round) {
     const Child victim([&] {
@@ -223,11 +223,11 @@ TEST_CASE("A newcomer asks again when a member takes its call and never answers"
   Host host;
   host.join([](PortGroup& group, unsigned) {
     if (fork() == 0) _exit(PortGroup(group.port()).claim().value().index);
-    readable(group.door());
-    accept(group.door(), nullptr, nullptr);
+    readable(group.rendezvous());
+    accept(group.rendezvous(), nullptr, nullptr);
     int status = 0;
     while (waitpid(-1, &status, WNOHANG) == 0) {
-      if (readable(group.door(), 10)) group.admit();
+      if (readable(group.rendezvous(), 10)) group.admit();
     }
     group.boards()[0].drain_mbps = WEXITSTATUS(status);
   });
@@ -242,10 +242,10 @@ TEST_CASE("A member with no descriptor left still answers") {
 
 TEST_CASE("A port that another program holds is refused") {
   const uint16_t port = free_port();
-  const Fd other = open_udp_socket(AF_INET);
+  const os::Fd other = open_udp_socket(AF_INET);
   prepare_to_receive(other.get());  // It even offers to share.
   REQUIRE(bind_port(other.get(), port));
-  const Error error = refusal(port);
+  const os::Error error = refusal(port);
   CHECK(error.code == EADDRINUSE);
   CHECK(says(error, "another program"));
 }
@@ -260,22 +260,22 @@ TEST_CASE("Sockets never pass to another user") {
   CHECK(Child([&] { return setuid(12345) == 0 && says(refusal(host.port), "another user"); }).wait() == 1);
   Child impatient([&] {
     if (setuid(12345) != 0) return 1;
-    const Fd knock = connect_to("metaroce/port/" + std::to_string(host.port), SOCK_SEQPACKET);
-    return knock && readable(knock.get()) && !receive_parcel(knock.get()) ? 0 : 2;
+    const os::Fd knock = os::connect_to("metaroce/port/" + std::to_string(host.port), SOCK_SEQPACKET);
+    return knock && readable(knock.get()) && !os::receive_parcel(knock.get()) ? 0 : 2;
   });
   CHECK(impatient.wait() == 0);
   Child borrower([&] {
     const std::string rings = "metaroce/port/" + std::to_string(host.port) + "/ring/";
-    return names_from(rings).size() == 1 && setuid(12345) == 0 &&
-           !borrow_socket(rings, [](Fd) { return true; });
+    return os::names_from(rings).size() == 1 && setuid(12345) == 0 &&
+           !os::borrow_socket(rings, [](os::Fd) { return true; });
   });
   CHECK(borrower.wait() == 1);
   // Neither by sharing the port, nor by naming an address more exactly than we do.
   for (const int option : {SO_REUSEPORT, SO_REUSEADDR}) {
     Child sharer([&] {
       if (setuid(12345) != 0) return 0;
-      const Fd socket = open_udp_socket(AF_INET);
-      set_option(socket.get(), SOL_SOCKET, option, 1);
+      const os::Fd socket = open_udp_socket(AF_INET);
+      os::set_option(socket.get(), SOL_SOCKET, option, 1);
       const auto exact = SocketAddress::of(address("127.0.0.1"), host.port);
       return bind(socket.get(), &exact.any, exact.size()) == 0 ? 0 : errno;
     });
@@ -291,7 +291,7 @@ TEST_CASE("A forked child keeps no share of the port, and may join by itself") {
     group.reset();
     return PortGroup(port).claim().value().index;
   });
-  REQUIRE(readable(group->door()));
+  REQUIRE(readable(group->rendezvous()));
   group->admit();
   CHECK(joiner.wait() == 1);
   send_raw(open_udp_socket().get(), port, packet(0));
@@ -338,7 +338,7 @@ TEST_CASE("Services run out with an error") {
       [&] {
         while (group.bind_service(service_bit | bound, slot)) ++bound;
       }(),
-      Error);
+      os::Error);
   CHECK(bound >= 512);
   group.unbind_service(service_bit);
   CHECK(group.bind_service(service_bit | bound, slot));

@@ -15,8 +15,8 @@
 #include <vector>
 
 #include "tests/support/catch.hpp"
-#include "transport/link/port_group.hpp"
-#include "transport/link/udp_socket.hpp"
+#include "transport/link/udp/port_group.hpp"
+#include "transport/link/udp/udp_socket.hpp"
 
 namespace metaroce::link::test {
 
@@ -100,13 +100,13 @@ class NoDescriptorsLeft {
     getrlimit(RLIMIT_NOFILE, &before_);
     const rlimit low{static_cast<rlim_t>(std::ranges::max(open_descriptors())) + 1, before_.rlim_max};
     setrlimit(RLIMIT_NOFILE, &low);
-    while (Fd filler{dup(STDERR_FILENO)}) fillers_.push_back(std::move(filler));
+    while (os::Fd filler{dup(STDERR_FILENO)}) fillers_.push_back(std::move(filler));
   }
   ~NoDescriptorsLeft() { setrlimit(RLIMIT_NOFILE, &before_); }
 
  private:
   rlimit before_{};
-  std::vector<Fd> fillers_;
+  std::vector<os::Fd> fillers_;
 };
 
 // A forked process, killed when this ends. Its status is what `body` returns, or the code of its Error.
@@ -117,7 +117,7 @@ class Child {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     try {
       _exit(body());
-    } catch (const Error& error) {
+    } catch (const os::Error& error) {
       _exit(error.code);
     } catch (...) {
       _exit(255);

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "tests/link/support.hpp"
-#include "transport/link/system.hpp"
+#include "transport/os/system.hpp"
 
 namespace metaroce::link::test {
 namespace {
@@ -50,7 +50,7 @@ TEST_CASE("A packet arrives with its route") {
 
 TEST_CASE("A slot works where the kernel has no IPv6") {
   const uint16_t port = free_port();
-  const Fd socket = open_udp_socket(AF_INET);
+  const os::Fd socket = open_udp_socket(AF_INET);
   prepare_to_receive(socket.get());
   REQUIRE(bind_port(socket.get(), port));
   const auto link = make_udp_link({0, socket.get()}, port, 1);
@@ -132,7 +132,7 @@ TEST_CASE("Packets still leave when descriptors run out") {
 
 TEST_CASE("Packets leave one by one where the kernel will not segment") {
   Loop loop;
-  REQUIRE(set_option(socket_with_port(source_port(loop, 0)), SOL_SOCKET, SO_NO_CHECK, 1));
+  REQUIRE(os::set_option(socket_with_port(source_port(loop, 0)), SOL_SOCKET, SO_NO_CHECK, 1));
   exchange(*loop.link, loop.route, {500, 500, 100});
   const uint64_t calls = loop.link->counters().tx_calls;
   exchange(*loop.link, loop.route, {500, 500, 100});
@@ -143,8 +143,8 @@ TEST_CASE("Packets leave one by one where the kernel will not segment") {
 TEST_CASE("A zero UDP checksum is accepted over IPv6") {
   if (!has_ipv6_loopback()) return;
   Loop loop;
-  const Fd sender = open_udp_socket();
-  REQUIRE(set_option(sender.get(), IPPROTO_UDP, UDP_NO_CHECK6_TX, 1));
+  const os::Fd sender = open_udp_socket();
+  REQUIRE(os::set_option(sender.get(), IPPROTO_UDP, UDP_NO_CHECK6_TX, 1));
   send_raw(sender.get(), loop.group.port(), packet(0), "::1");
   CHECK(receive(*loop.link, 1).size() == 1);
 }
@@ -155,7 +155,7 @@ TEST_CASE("What is refused or overflows is counted") {
   CHECK(loop.link->counters().tx_dropped == 1);
   CHECK(loop.link->counters().tx_too_large == 1);
 
-  set_option(loop.slot.socket, SOL_SOCKET, SO_RCVBUF, 1);
+  os::set_option(loop.slot.socket, SOL_SOCKET, SO_RCVBUF, 1);
   for (int i = 0; i < 20; ++i) send(*loop.link, loop.route, packet(0, 40000));
   CHECK(loop.link->counters().rx_overflow > 0);
 }

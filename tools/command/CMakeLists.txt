@@ -36,7 +36,7 @@ add_executable(metaroce
   table.cpp
 )
 target_link_libraries(metaroce PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
-  metaroce_engine metaroce_interfaces metaroce_monitor metaroce_settings)
+  metaroce_nic metaroce_netdev metaroce_monitor metaroce_settings)
 target_compile_definitions(metaroce PRIVATE METAROCE_VERSION="${PROJECT_VERSION}"
   METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}"
   METAROCE_IBVERBS="${IBVERBS_LIBDIR}/libibverbs.so.1")

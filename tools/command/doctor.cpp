@@ -65,12 +65,12 @@ Finding judge_mtu(std::span<const Echoes> sizes) {
 }
 
 void check_way_to(const std::string& host, const settings::Settings& settings,
-                  std::span<const link::Interface> interfaces, Findings& findings) {
+                  std::span<const netdev::Interface> interfaces, Findings& findings) {
   std::vector<Echoes> planes;
   uint32_t mtu = 0;
   for (const wire::Path& path : paths_to(host, settings)) {
     planes.push_back({path});
-    const auto interface = std::ranges::find(interfaces, path.interface, &link::Interface::index);
+    const auto interface = std::ranges::find(interfaces, path.interface, &netdev::Interface::index);
     if (interface != interfaces.end()) mtu = std::max(mtu, path_mtu_of(*interface));
   }
   Echoer echoer(settings);
@@ -101,8 +101,8 @@ Findings check_all(const std::vector<std::string>& hosts) {
     attempt("libibverbs", findings, [&] { check_verbs(findings); });
   }
   check_limits(settings, findings);
-  const auto interfaces = link::list_interfaces(link::Speeds::ask, settings.framing());
-  for (const link::Interface& each : interfaces) {
+  const auto interfaces = netdev::list_interfaces(netdev::Speeds::ask, settings.framing());
+  for (const netdev::Interface& each : interfaces) {
     const bool is_device = settings.devices.empty() ? each.up && !each.loopback && !each.addresses.empty()
                                                     : std::ranges::count(settings.devices, each.name) != 0;
     if (is_device) check_interface(each, findings);

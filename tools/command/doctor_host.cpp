@@ -14,8 +14,8 @@
 
 #include "tools/command/doctor.hpp"
 #include "tools/command/environment.hpp"
-#include "transport/link/system.hpp"
-#include "transport/link/udp_socket.hpp"
+#include "transport/link/udp/udp_socket.hpp"
+#include "transport/os/system.hpp"
 
 namespace metaroce::command {
 namespace {
@@ -26,7 +26,7 @@ using enum Finding::Level;
 std::vector<std::string> lines_of(const std::string& program, const Environment& environment) {
   const std::unique_ptr<FILE, int (*)(FILE*)> output(std::tmpfile(), std::fclose);
   const pid_t child = output ? fork() : -1;
-  if (child < 0) throw link::system_error("run " + program);
+  if (child < 0) throw os::system_error("run " + program);
   if (child == 0) {
     dup2(fileno(output.get()), STDOUT_FILENO);
     dup2(STDOUT_FILENO, STDERR_FILENO);
@@ -42,7 +42,7 @@ std::vector<std::string> lines_of(const std::string& program, const Environment&
 // The offloads that are on, by the kernel's names. None: it will not say.
 std::optional<std::set<std::string>> offloads_of(const std::string& interface) {
   constexpr uint32_t most = 1024;
-  const link::Fd socket = link::open_udp_socket();
+  const os::Fd socket = link::open_udp_socket();
   const auto ask = [&](std::vector<uint32_t>& command) {
     ifreq request{};
     interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
@@ -65,7 +65,7 @@ std::optional<std::set<std::string>> offloads_of(const std::string& interface) {
   return on;
 }
 
-void check_offloads(const link::Interface& interface, Findings& findings) {
+void check_offloads(const netdev::Interface& interface, Findings& findings) {
   const auto on = offloads_of(interface.name);
   if (!on || interface.loopback) return;
   std::vector<const char*> missing;
@@ -104,11 +104,11 @@ void check_verbs(Findings& findings) {
 
 void check_limits(const settings::Settings& settings, Findings& findings) {
   constexpr int wanted = 4 << 20;
-  const link::Fd socket = link::open_udp_socket();
+  const os::Fd socket = link::open_udp_socket();
   link::prepare_to_receive(socket.get());
   // The kernel reports twice what it granted.
-  const int receive = link::get_option(socket.get(), SOL_SOCKET, SO_RCVBUF) / 2;
-  const int send = link::get_option(socket.get(), SOL_SOCKET, SO_SNDBUF) / 2;
+  const int receive = os::get_option(socket.get(), SOL_SOCKET, SO_RCVBUF) / 2;
+  const int send = os::get_option(socket.get(), SOL_SOCKET, SO_SNDBUF) / 2;
   const std::string sizes = fmt::format("{} KiB to receive, {} KiB to send", receive >> 10, send >> 10);
   if (std::min(receive, send) >= wanted) {
     findings.push_back({ok, "socket buffers", sizes});
@@ -127,7 +127,7 @@ void check_limits(const settings::Settings& settings, Findings& findings) {
   }
 }
 
-void check_interface(const link::Interface& interface, Findings& findings) {
+void check_interface(const netdev::Interface& interface, Findings& findings) {
   const uint32_t mtu = path_mtu_of(interface);
   const std::string mtus = fmt::format("MTU {}, so a path MTU of {}", interface.mtu, mtu);
   if (!interface.carrier) {
@@ -146,12 +146,12 @@ void check_interface(const link::Interface& interface, Findings& findings) {
   if (interface.framing == wire::Framing::udp) check_offloads(interface, findings);
 }
 
-void check_planes(const settings::Settings& settings, std::span<const link::Interface> interfaces,
+void check_planes(const settings::Settings& settings, std::span<const netdev::Interface> interfaces,
                   Findings& findings) {
-  std::vector<std::pair<std::string, const link::Interface*>> planes;
+  std::vector<std::pair<std::string, const netdev::Interface*>> planes;
   uint32_t largest = 0;
   for (const wire::Prefix& prefix : settings.planes) {
-    const auto found = std::ranges::find_if(interfaces, [&](const link::Interface& each) {
+    const auto found = std::ranges::find_if(interfaces, [&](const netdev::Interface& each) {
       return std::ranges::any_of(each.addresses,
                                  [&](const auto& address) { return prefix.contains(address); });
     });

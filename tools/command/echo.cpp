@@ -10,9 +10,9 @@
 
 #include "tools/command/process.hpp"
 #include "transport/core/connection.hpp"
-#include "transport/engine/links.hpp"
-#include "transport/engine/ports.hpp"
-#include "transport/link/udp_socket.hpp"
+#include "transport/link/udp/udp_socket.hpp"
+#include "transport/nic/links.hpp"
+#include "transport/nic/ports.hpp"
 
 namespace metaroce::command {
 namespace {
@@ -33,13 +33,13 @@ struct LinkOutput final : core::Output {
 
 link::Slot claim_slot(link::PortGroup& group) {
   if (const auto slot = group.claim()) return *slot;
-  throw link::Error(EBUSY, "this host has as many MetaRoCE processes as can share a port; end one");
+  throw os::Error(EBUSY, "this host has as many MetaRoCE processes as can share a port; end one");
 }
 
-std::optional<wire::Address> source_for(const wire::Address& remote, int interface,
-                                        const engine::Ports& ports, wire::Framing framing) {
-  if (framing == wire::Framing::udp) return link::source_for(remote, interface);
-  const auto exit = std::ranges::find(ports.interfaces, interface, &link::Interface::index);
+std::optional<wire::Address> source_for(const wire::Address& remote, int interface, const nic::Ports& ports,
+                                        wire::Framing framing) {
+  if (framing == wire::Framing::udp) return netdev::source_for(remote, interface);
+  const auto exit = std::ranges::find(ports.interfaces, interface, &netdev::Interface::index);
   if (!wire::mac_of(remote) || exit == ports.interfaces.end() || exit->addresses.empty()) {
     throw std::runtime_error("without IP, name a GID and an Ethernet interface, as in fe80::ff:fe00:1%eth0");
   }
@@ -55,7 +55,7 @@ std::vector<wire::Path> paths_to(const std::string& host, const settings::Settin
     throw std::runtime_error(fmt::format("cannot find the host '{}': {}", host, gai_strerror(error)));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(list, freeaddrinfo);
-  const engine::Ports ports{link::list_interfaces(link::Speeds::skip, settings.framing())};
+  const nic::Ports ports{netdev::list_interfaces(netdev::Speeds::skip, settings.framing())};
   for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
     link::SocketAddress found{};
     std::memcpy(&found, entry->ai_addr, std::min<size_t>(entry->ai_addrlen, sizeof found));
@@ -75,8 +75,8 @@ Echoer::Echoer(const settings::Settings& settings)
     : profile_(settings.profile),
       group_(settings.udp_port),
       slot_(claim_slot(group_)),
-      link_(engine::make_link(settings, slot_, library_folder())) {
-  link_->set_interfaces(link::list_interfaces(link::Speeds::skip, settings.framing()));
+      link_(nic::make_link(settings, slot_, library_folder())) {
+  link_->set_interfaces(netdev::list_interfaces(netdev::Speeds::skip, settings.framing()));
 }
 
 void Echoer::measure(std::span<Echoes> series, const Pace& pace, uint32_t qp) {
@@ -132,7 +132,7 @@ void Echoer::serve() {
 }
 
 void Echoer::listen(Time deadline) {
-  std::array<pollfd, 2> polled{{{link_->descriptor(), POLLIN}, {group_.door(), POLLIN}}};
+  std::array<pollfd, 2> polled{{{link_->descriptor(), POLLIN}, {group_.rendezvous(), POLLIN}}};
   const int64_t left = std::max<int64_t>(core::Duration(deadline - now()).count(), 0);
   const timespec wait{left / 1000'000'000, left % 1000'000'000};
   ppoll(polled.data(), polled.size(), &wait, nullptr);

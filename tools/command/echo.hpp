@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "transport/link/port_group.hpp"
+#include "transport/link/udp/port_group.hpp"
 #include "transport/settings/settings.hpp"
 #include "transport/wire/headers.hpp"
 
@@ -40,7 +40,7 @@ class Echoer {
     core::Duration timeout;
   };
 
-  // Throws link::Error.
+  // Throws os::Error.
   explicit Echoer(const settings::Settings& settings);
 
   // Fills in the results of each series.

@@ -8,7 +8,7 @@
 #include <stdexcept>
 
 #include "tools/command/libraries.hpp"
-#include "transport/link/interfaces.hpp"
+#include "transport/netdev/interfaces.hpp"
 #include "transport/settings/settings.hpp"
 
 namespace metaroce::command {
@@ -17,7 +17,7 @@ namespace {
 // Throws unless one of `wanted` is an interface of this host.
 void require_any(const std::vector<std::string>& wanted, const char* place) {
   std::vector<std::string> present;
-  for (const auto& each : link::list_interfaces(link::Speeds::skip)) present.push_back(each.name);
+  for (const auto& each : netdev::list_interfaces(netdev::Speeds::skip)) present.push_back(each.name);
   if (wanted.empty() || std::ranges::find_first_of(wanted, present) != wanted.end()) return;
   throw settings::Error(fmt::format("{}: there is no network interface '{}'; choose among {}", place,
                                     fmt::join(wanted, "' or '"), fmt::join(present, ", ")));

@@ -5,23 +5,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <stdexcept>
 #include <vector>
 
+#include "transport/netdev/interfaces.hpp"
+#include "transport/os/error.hpp"
 #include "transport/wire/framing.hpp"
 
 namespace metaroce::link {
 
-struct Interface;
-
 // With the largest path MTU (§10.5), and all headers.
 constexpr size_t largest_packet = 8192 + 56;
-
-// One line that names the cause and the cure.
-struct Error : std::runtime_error {
-  Error(int code, const std::string& message) : std::runtime_error(message), code(code) {}
-  int code;  // errno
-};
 
 // Packets that arrived together. All but the last are `stride` bytes long.
 struct Batch {
@@ -68,9 +61,9 @@ class Link {
   // A packet that is received has an mCRC only if the framing does. One to send always has room for it.
   virtual wire::Framing framing() const { return wire::Framing::udp; }
   // For a link that does without the kernel's routing: before the first packet, and after each change.
-  virtual void set_interfaces(const std::vector<Interface>& /*interfaces*/) {}
+  virtual void set_interfaces(const std::vector<netdev::Interface>& /*interfaces*/) {}
   // Throws Error if it cannot use this one.
-  virtual void require(const Interface& /*interface*/) const {}
+  virtual void require(const netdev::Interface& /*interface*/) const {}
 
   virtual Counters counters() const = 0;
 };

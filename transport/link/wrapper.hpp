@@ -23,10 +23,10 @@ class LinkWrapper : public Link {
     inner_->hand_on(route, packet);
   }
   wire::Framing framing() const override { return inner_->framing(); }
-  void set_interfaces(const std::vector<Interface>& interfaces) override {
+  void set_interfaces(const std::vector<netdev::Interface>& interfaces) override {
     inner_->set_interfaces(interfaces);
   }
-  void require(const Interface& interface) const override { inner_->require(interface); }
+  void require(const netdev::Interface& interface) const override { inner_->require(interface); }
   Counters counters() const override { return inner_->counters(); }
 
  private:

@@ -8,7 +8,7 @@
 
 namespace metaroce::monitor {
 
-// Throws link::Error.
+// Throws os::Error.
 OutputFile open_capture(const std::string& name);
 
 // Records all that passes through `link`, inside headers that it makes itself. `file` must outlive it.

@@ -10,7 +10,7 @@ namespace metaroce::monitor {
 // A line for each change of state, with the time and the process. It is thread-safe.
 class Log {
  public:
-  // With an empty name it is off. Throws link::Error.
+  // With an empty name it is off. Throws os::Error.
   explicit Log(const std::string& name);
 
   explicit operator bool() const { return file_.has_value(); }

@@ -15,7 +15,7 @@ namespace metaroce::monitor {
 // and writes the report when the process exits.
 class Monitor {
  public:
-  // Made by the first call in each process, which must have no rival. Throws link::Error.
+  // Made by the first call in each process, which must have no rival. Throws os::Error.
   static Monitor& of_process(const settings::Settings& settings);
 
   // While one exists, its engine's figures are part of the report, and `metaroce stat` is answered.

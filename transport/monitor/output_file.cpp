@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "transport/link/system.hpp"
+#include "transport/os/system.hpp"
 
 namespace metaroce::monitor {
 namespace {
@@ -21,11 +21,11 @@ std::string with_pid(std::string name) {
 }  // namespace
 
 OutputFile::OutputFile(const char* setting, const std::string& name, std::string_view header) {
-  const link::NoCancel no_cancel;
+  const os::NoCancel no_cancel;
   const std::string path = with_pid(name);
   // O_NONBLOCK only so that a pipe without a reader is an error, not a hang.
-  fd_ = link::Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0600));
-  if (!fd_) throw link::system_error("write " + path + ", which the setting `" + setting + "` names");
+  fd_ = os::Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0600));
+  if (!fd_) throw os::system_error("write " + path + ", which the setting `" + setting + "` names");
   fcntl(fd_.get(), F_SETFL, O_APPEND);
   // Where there are no locks, as on some network file systems, each process takes itself for the first.
   if (flock(fd_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
@@ -39,11 +39,11 @@ OutputFile::OutputFile(const char* setting, const std::string& name, std::string
 }
 
 OutputFile OutputFile::standard_error() {
-  return OutputFile(link::Fd(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)));
+  return OutputFile(os::Fd(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)));
 }
 
 bool OutputFile::write(std::string_view bytes) const {
-  const link::NoCancel no_cancel;
+  const os::NoCancel no_cancel;
   sigset_t fatal;
   sigset_t before;
   sigemptyset(&fatal);

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "transport/link/fd.hpp"
+#include "transport/os/fd.hpp"
 
 namespace metaroce::monitor {
 
@@ -13,7 +13,7 @@ namespace metaroce::monitor {
 // one job can share it.
 class OutputFile {
  public:
-  // `header` begins the file. Throws link::Error, which names `setting`.
+  // `header` begins the file. Throws os::Error, which names `setting`.
   OutputFile(const char* setting, const std::string& name, std::string_view header = {});
   static OutputFile standard_error();
 
@@ -21,9 +21,9 @@ class OutputFile {
   bool write(std::string_view bytes) const;
 
  private:
-  explicit OutputFile(link::Fd fd) : fd_(std::move(fd)) {}
+  explicit OutputFile(os::Fd fd) : fd_(std::move(fd)) {}
 
-  link::Fd fd_;
+  os::Fd fd_;
 };
 
 }  // namespace metaroce::monitor

@@ -10,14 +10,14 @@
 #include <array>
 #include <random>
 
-#include "transport/link/no_signals.hpp"
-#include "transport/link/system.hpp"
-#include "transport/link/unix_socket.hpp"
+#include "transport/os/no_signals.hpp"
+#include "transport/os/system.hpp"
+#include "transport/os/unix_socket.hpp"
 
 namespace metaroce::monitor {
 namespace {
 
-using link::Fd;
+using os::Fd;
 using std::chrono::milliseconds;
 
 constexpr milliseconds patience(3000);
@@ -49,14 +49,14 @@ Service::Service(std::function<std::string(Question)> answer)
     : answer_(std::move(answer)), user_(geteuid()), stop_(eventfd(0, EFD_CLOEXEC)) {
   const std::string name =
       name_prefix() + std::to_string(getpid()) + "/" + std::to_string(std::random_device()());
-  listener_ = link::listen_at(name, SOCK_SEQPACKET);
-  if (!listener_ || !stop_) throw link::system_error("open the socket for `metaroce stat`");
-  const link::NoSignals no_signals;
+  listener_ = os::listen_at(name, SOCK_SEQPACKET);
+  if (!listener_ || !stop_) throw os::system_error("open the socket for `metaroce stat`");
+  const os::NoSignals no_signals;
   thread_ = std::thread(&Service::run, this);
 }
 
 Service::~Service() {
-  const link::NoCancel no_cancel;
+  const os::NoCancel no_cancel;
   // The program may have closed our descriptors.
   if (eventfd_write(stop_.get(), 1) != 0) pthread_cancel(thread_.native_handle());
   thread_.join();
@@ -68,10 +68,10 @@ void Service::run() {
     std::array<pollfd, 2> polled{{{stop_.get(), POLLIN}, {listener_.get(), POLLIN}}};
     poll(polled.data(), polled.size(), -1);
     if (polled[0].revents != 0 || (polled[1].revents & POLLNVAL) != 0) return;
-    const Fd reader = link::accept_from(listener_.get());
+    const Fd reader = os::accept_from(listener_.get());
     if (!reader) {
       await(stop_.get(), milliseconds(100));  // The process may have no descriptor left.
-    } else if (link::peer_user(reader.get()) == user_) {
+    } else if (os::peer_user(reader.get()) == user_) {
       serve(reader.get());
     }
   }
@@ -84,7 +84,7 @@ void Service::serve(int reader) {
     const std::string text = answer_(question);
     const Fd file(memfd_create("metaroce-report", MFD_CLOEXEC));
     if (write(file.get(), text.data(), text.size()) == std::ssize(text)) {
-      link::send_parcel(reader, 0, {file.get()});
+      os::send_parcel(reader, 0, {file.get()});
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory, the reader goes without.
   }
@@ -93,10 +93,10 @@ void Service::serve(int reader) {
 std::vector<Answer> ask_all(Question question) {
   // All are asked before any is awaited, so that stopped ones cost one wait between them.
   std::vector<std::pair<pid_t, Fd>> asked;
-  for (const std::string& name : link::names_from(name_prefix())) {
-    Fd connection = link::connect_to(name, SOCK_SEQPACKET);
-    if (!connection && errno == EMFILE) throw link::system_error("ask the MetaRoCE processes");
-    if (!connection || link::peer_user(connection.get()) != geteuid()) continue;
+  for (const std::string& name : os::names_from(name_prefix())) {
+    Fd connection = os::connect_to(name, SOCK_SEQPACKET);
+    if (!connection && errno == EMFILE) throw os::system_error("ask the MetaRoCE processes");
+    if (!connection || os::peer_user(connection.get()) != geteuid()) continue;
     send(connection.get(), &question, sizeof question, MSG_NOSIGNAL);
     asked.emplace_back(std::strtol(&name[name_prefix().size()], nullptr, 10), std::move(connection));
   }
@@ -106,7 +106,7 @@ std::vector<Answer> ask_all(Question question) {
     if (!await(connection.get(), wait)) {
       answers.push_back({pid});
       wait = {};
-    } else if (const auto parcel = link::receive_parcel(connection.get());
+    } else if (const auto parcel = os::receive_parcel(connection.get());
                parcel && !parcel->descriptors.empty()) {
       answers.push_back({pid, contents_of(parcel->descriptors[0].get())});
     }

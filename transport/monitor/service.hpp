@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "transport/link/fd.hpp"
+#include "transport/os/fd.hpp"
 
 namespace metaroce::monitor {
 
@@ -24,7 +24,7 @@ enum class Question : char {
 // Answers processes of the same user, from a thread that otherwise sleeps.
 class Service {
  public:
-  // Throws link::Error or std::system_error.
+  // Throws os::Error or std::system_error.
   explicit Service(std::function<std::string(Question)> answer);
   ~Service();
 
@@ -34,8 +34,8 @@ class Service {
 
   std::function<std::string(Question)> answer_;
   uid_t user_;
-  link::Fd listener_;
-  link::Fd stop_;
+  os::Fd listener_;
+  os::Fd stop_;
   std::thread thread_;
 };
 
@@ -44,7 +44,7 @@ struct Answer {
   std::optional<std::string> text;  // None: it did not answer in time, as when it is stopped.
 };
 
-// Asks every process of this user in this network namespace. Throws link::Error.
+// Asks every process of this user in this network namespace. Throws os::Error.
 std::vector<Answer> ask_all(Question question);
 
 }  // namespace metaroce::monitor

@@ -15,7 +15,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "transport/link/fd.hpp"
+#include "transport/os/fd.hpp"
 
 namespace metaroce::link::dpdk {
 namespace {
@@ -35,17 +35,17 @@ unsigned frames_that_fit(size_t bytes_for_each) {
     munmap(probe, size);
     return frames;
   }
-  throw Error(ENOMEM, "DPDK cannot lock its rings in memory; raise `ulimit -l`, or grant CAP_IPC_LOCK");
+  throw os::Error(ENOMEM, "DPDK cannot lock its rings in memory; raise `ulimit -l`, or grant CAP_IPC_LOCK");
 }
 
 // Names the driver that shares an interface with the kernel, through a packet socket.
 void share(Choice& choice, unsigned frames) {
   const std::string& name = choice.interface.name;
   if (!has_capability(CAP_NET_RAW) || !has_capability(CAP_NET_ADMIN)) {
-    throw Error(EPERM, "DPDK needs the capabilities CAP_NET_RAW and CAP_NET_ADMIN to share " + name +
-                           " with the kernel; grant them, or name a device in `dpdk_ports`");
+    throw os::Error(EPERM, "DPDK needs the capabilities CAP_NET_RAW and CAP_NET_ADMIN to share " + name +
+                               " with the kernel; grant them, or name a device in `dpdk_ports`");
   }
-  const Fd probe(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
+  const os::Fd probe(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
   ifreq request{};
   name.copy(request.ifr_name, sizeof request.ifr_name - 1);
   choice.is_promiscuous =
@@ -53,8 +53,9 @@ void share(Choice& choice, unsigned frames) {
   ethtool_value merges{ETHTOOL_GGRO};
   request.ifr_data = reinterpret_cast<char*>(&merges);
   if (ioctl(probe.get(), SIOCETHTOOL, &request) == 0 && merges.data != 0) {
-    throw Error(EOPNOTSUPP, "DPDK cannot take apart the packets that the kernel merges; run `ethtool -K " +
-                                name + " gro off`");
+    throw os::Error(
+        EOPNOTSUPP,
+        "DPDK cannot take apart the packets that the kernel merges; run `ethtool -K " + name + " gro off`");
   }
   std::ostringstream device;
   device.imbue(std::locale::classic());
@@ -63,32 +64,33 @@ void share(Choice& choice, unsigned frames) {
   choice.device = device.str();
 }
 
-Choice parse(const std::string& word, const std::vector<Interface>& interfaces) {
+Choice parse(const std::string& word, const std::vector<netdev::Interface>& interfaces) {
   const size_t equals = word.find('=');
-  const auto named = std::ranges::find(interfaces, word.substr(0, equals), &Interface::name);
+  const auto named = std::ranges::find(interfaces, word.substr(0, equals), &netdev::Interface::name);
   if (named == interfaces.end() || equals + 1 == word.size()) {
-    throw Error(EINVAL,
-                "`dpdk_ports` cannot have '" + word +
-                    "'; a word must be INTERFACE or INTERFACE=DEVICE, with an interface of `ip link`");
+    throw os::Error(EINVAL,
+                    "`dpdk_ports` cannot have '" + word +
+                        "'; a word must be INTERFACE or INTERFACE=DEVICE, with an interface of `ip link`");
   }
   return {*named, equals == std::string::npos ? "" : word.substr(equals + 1)};
 }
 
-bool gets_a_device(const Interface& interface, const std::vector<std::string>& devices) {
+bool gets_a_device(const netdev::Interface& interface, const std::vector<std::string>& devices) {
   if (!devices.empty()) return std::ranges::count(devices, interface.name) != 0;
   return interface.up && !interface.addresses.empty() && !interface.addresses[0].is_link_local_v6();
 }
 
 }  // namespace
 
-std::vector<Choice> choose(const Options& options, const std::vector<Interface>& interfaces) {
+std::vector<Choice> choose(const Options& options, const std::vector<netdev::Interface>& interfaces) {
   std::vector<Choice> choices;
   for (const std::string& word : words_of(options.dpdk_ports)) choices.push_back(parse(word, interfaces));
   const bool takes_all = choices.empty();
-  for (const Interface& each : interfaces) {
+  for (const netdev::Interface& each : interfaces) {
     if (takes_all && each.ethernet && gets_a_device(each, options.devices)) choices.push_back({each});
   }
-  if (choices.empty()) throw Error(ENODEV, "no Ethernet interface has an address for DPDK; set `dpdk_ports`");
+  if (choices.empty())
+    throw os::Error(ENODEV, "no Ethernet interface has an address for DPDK; set `dpdk_ports`");
 
   size_t ring_bytes = 0;  // For a frame each way on every shared interface.
   for (const Choice& each : choices) ring_bytes += each.device.empty() ? 2 * each.room() : 0;

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "transport/link/dpdk/module.hpp"
-#include "transport/link/interfaces.hpp"
+#include "transport/netdev/interfaces.hpp"
 
 namespace metaroce::link::dpdk {
 
@@ -18,13 +18,13 @@ struct Choice {
   // For a frame, and what a driver puts before it.
   unsigned room() const { return (mtu() + 128 + 2047) / 2048 * 2048; }
 
-  Interface interface;
+  netdev::Interface interface;
   std::string device;  // As DPDK's command line has it.
   bool is_promiscuous = false;
 };
 
 // Throws Error.
-std::vector<Choice> choose(const Options& options, const std::vector<Interface>& interfaces);
+std::vector<Choice> choose(const Options& options, const std::vector<netdev::Interface>& interfaces);
 
 std::vector<std::string> words_of(const std::string& text);
 

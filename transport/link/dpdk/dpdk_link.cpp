@@ -7,9 +7,9 @@
 #include <random>
 
 #include "transport/link/dpdk/port.hpp"
-#include "transport/link/fd.hpp"
-#include "transport/link/interfaces.hpp"
-#include "transport/link/system.hpp"
+#include "transport/netdev/interfaces.hpp"
+#include "transport/os/fd.hpp"
+#include "transport/os/system.hpp"
 
 namespace metaroce::link::dpdk {
 namespace {
@@ -25,7 +25,7 @@ constexpr size_t most_looped = 4096;
 class Ticker {
  public:
   Ticker() {
-    if (!timer_) throw system_error("make a timer");
+    if (!timer_) throw os::system_error("make a timer");
     ring_in(1ns);
   }
 
@@ -51,7 +51,7 @@ class Ticker {
     timerfd_settime(timer_.get(), 0, &when, nullptr);
   }
 
-  const Fd timer_{timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
+  const os::Fd timer_{timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
   Time last_traffic_;
   Time rings_at_;
 };
@@ -75,8 +75,8 @@ class DpdkLink final : public Link {
   // If a device lets several processes share it, each sees every frame.
   void hand_on(const wire::Route& /*route*/, std::span<const std::byte> /*packet*/) override {}
 
-  void set_interfaces(const std::vector<Interface>& interfaces) override;
-  void require(const Interface& interface) const override;
+  void set_interfaces(const std::vector<netdev::Interface>& interfaces) override;
+  void require(const netdev::Interface& interface) const override;
   Counters counters() const override { return counters_; }
 
  private:
@@ -168,21 +168,21 @@ std::span<const Batch> DpdkLink::receive() {
   return batches_;
 }
 
-void DpdkLink::set_interfaces(const std::vector<Interface>& interfaces) {
+void DpdkLink::set_interfaces(const std::vector<netdev::Interface>& interfaces) {
   for (Port& port : ports_) {
-    const auto found = std::ranges::find(interfaces, port.interface(), &Interface::index);
+    const auto found = std::ranges::find(interfaces, port.interface(), &netdev::Interface::index);
     port.neighbours().set_addresses(found != interfaces.end() ? found->addresses
                                                               : std::vector<wire::Address>());
   }
 }
 
-void DpdkLink::require(const Interface& interface) const {
+void DpdkLink::require(const netdev::Interface& interface) const {
   if (std::ranges::count(ports_, interface.index, &Port::interface) != 0) return;
-  throw Error(ENODEV,
-              interface.name + " has no DPDK port; name it in `dpdk_ports`, or leave it out of `devices`");
+  throw os::Error(
+      ENODEV, interface.name + " has no DPDK port; name it in `dpdk_ports`, or leave it out of `devices`");
 }
 
-std::unique_ptr<Link> make_link(const Options& options, const std::vector<Interface>& interfaces) {
+std::unique_ptr<Link> make_link(const Options& options, const std::vector<netdev::Interface>& interfaces) {
   return std::make_unique<DpdkLink>(options, start_devices(options, interfaces));
 }
 

@@ -52,7 +52,7 @@ class Complaints {
     rte_openlog_stream(fopencookie(this, "w", {.write = write}));
   }
 
-  Error failure(const std::string& action, int code) {
+  os::Error failure(const std::string& action, int code) {
     const std::lock_guard lock(mutex_);
     return {code != 0 ? code : EINVAL, "DPDK cannot " + action + ": " + text_.data() + "(" +
                                            rte_strerror(code) + "); see `dpdk_ports` and `dpdk_options`"};
@@ -126,12 +126,13 @@ std::vector<Device> start_all(const std::vector<Choice>& choices, const std::str
 
 }  // namespace
 
-const std::vector<Device>& start_devices(const Options& options, const std::vector<Interface>& interfaces) {
+const std::vector<Device>& start_devices(const Options& options,
+                                         const std::vector<netdev::Interface>& interfaces) {
   static const auto& devices = *new std::shared_future(
       std::async(std::launch::async, start_all, choose(options, interfaces), options.dpdk_options).share());
   static const pid_t owner = getpid();
   if (getpid() != owner)
-    throw Error(EBUSY, "DPDK's ports belong to the parent process; use `exec` after `fork`");
+    throw os::Error(EBUSY, "DPDK's ports belong to the parent process; use `exec` after `fork`");
   return devices.get();
 }
 

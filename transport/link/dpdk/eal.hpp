@@ -18,6 +18,7 @@ struct Device {
 };
 
 // DPDK starts once in a process and never ends, so later calls give the first one's result. Throws Error.
-const std::vector<Device>& start_devices(const Options& options, const std::vector<Interface>& interfaces);
+const std::vector<Device>& start_devices(const Options& options,
+                                         const std::vector<netdev::Interface>& interfaces);
 
 }  // namespace metaroce::link::dpdk

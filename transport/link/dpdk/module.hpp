@@ -21,7 +21,8 @@ struct Options {
 struct Module {
   const char* version;
   // A process may have one link at a time. Throws Error.
-  std::unique_ptr<Link> (*make_link)(const Options& options, const std::vector<Interface>& interfaces);
+  std::unique_ptr<Link> (*make_link)(const Options& options,
+                                     const std::vector<netdev::Interface>& interfaces);
 };
 
 }  // namespace metaroce::link::dpdk

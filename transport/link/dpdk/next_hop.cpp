@@ -8,12 +8,12 @@
 #include <cstdlib>
 #include <memory>
 
-#include "transport/link/system.hpp"
+#include "transport/os/system.hpp"
 
 namespace metaroce::link::dpdk {
 
 std::optional<wire::Address> next_hop(const wire::Address& destination, int interface) {
-  const NoCancel no_cancel;
+  const os::NoCancel no_cancel;
   const std::unique_ptr<nl_sock, decltype(&nl_socket_free)> netlink(nl_socket_alloc(), nl_socket_free);
   const std::unique_ptr<nl_msg, decltype(&nlmsg_free)> question(nlmsg_alloc_simple(RTM_GETROUTE, 0),
                                                                 nlmsg_free);

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "transport/link/dpdk/next_hop.hpp"
-#include "transport/link/system.hpp"
+#include "transport/os/system.hpp"
 
 namespace metaroce::link::dpdk {
 namespace {
@@ -92,7 +92,7 @@ void Port::send(Buffer buffer) {
 
 void Port::flush() {
   if (outgoing_.empty()) return;
-  const NoCancel no_cancel;  // Virtual devices make system calls.
+  const os::NoCancel no_cancel;  // Virtual devices make system calls.
   std::array<rte_mbuf*, max_burst> burst;
   std::ranges::transform(outgoing_, burst.begin(), &Buffer::release);
   const uint16_t ready = rte_eth_tx_prepare(device_.port, 0, burst.data(), outgoing_.size());
@@ -104,7 +104,7 @@ void Port::flush() {
 }
 
 void Port::receive(std::vector<Batch>& batches, Time now) {
-  const NoCancel no_cancel;
+  const os::NoCancel no_cancel;
   received_.clear();
   std::array<rte_mbuf*, max_burst> burst;
   const uint16_t count = rte_eth_rx_burst(device_.port, 0, burst.data(), burst.size());

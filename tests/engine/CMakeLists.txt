@@ -1,1 +1,0 @@
-metaroce_unit_test(engine SOURCES qp_numbers_test.cpp scheduler_test.cpp LIBRARIES metaroce_engine)

@@ -1,0 +1,196 @@
+#include "transport/link/ethernet/ethernet_link.hpp"
+
+#include <linux/filter.h>
+#include <linux/if_packet.h>
+#include <net/if_arp.h>
+#include <netinet/in.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "transport/link/ethernet/packet_ring.hpp"
+#include "transport/link/udp/steering.hpp"
+#include "transport/netdev/interfaces.hpp"
+#include "transport/os/fd.hpp"
+#include "transport/os/system.hpp"
+#include "transport/wire/codec.hpp"
+
+namespace metaroce::link {
+namespace {
+
+constexpr size_t largest_frame = wire::header_size(wire::Framing::esun) + largest_packet;
+constexpr size_t max_burst = 32;
+
+// Every socket of the host is offered every frame. It takes those for its slot, and those that any slot may
+// have to answer: a service's, and echoes.
+bool attach_filter(int socket, uint32_t packet, unsigned slot) {
+  constexpr uint32_t byte = BPF_LD | BPF_B | BPF_ABS, half = BPF_LD | BPF_H | BPF_ABS;
+  constexpr uint32_t equals = BPF_JMP | BPF_JEQ | BPF_K, type_offset = 12;
+  const uint32_t qp = packet + destination_qp_offset;
+  const auto kernel_field = [](int field) { return static_cast<uint32_t>(SKF_AD_OFF + field); };
+  auto program = std::to_array<sock_filter>({
+      BPF_STMT(half, kernel_field(SKF_AD_PKTTYPE)),
+      BPF_JUMP(equals, PACKET_HOST, 2, 0),
+      BPF_STMT(half, kernel_field(SKF_AD_HATYPE)),
+      BPF_JUMP(equals, ARPHRD_LOOPBACK, 0, 8),
+      BPF_STMT(half, qp),
+      BPF_JUMP(equals, slot, 5, 0),
+      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, 0x8000, 4, 0),
+      BPF_STMT(byte, packet),
+      BPF_JUMP(equals, static_cast<uint32_t>(wire::Opcode::control), 0, 3),
+      BPF_STMT(half, packet + type_offset),
+      BPF_JUMP(equals, static_cast<uint32_t>(wire::ControlType::echo), 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+      BPF_STMT(BPF_RET | BPF_K, 0),
+  });
+  const sock_fprog filter{program.size(), program.data()};
+  return setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0;
+}
+
+// It receives nothing until it is bound.
+os::Fd open_packet_socket() {
+  os::Fd fd(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
+  if (!fd && errno == EPERM) {
+    throw os::Error(EPERM,
+                    "a link without IP needs the capability CAP_NET_RAW; grant it, or set `link` to udp");
+  }
+  if (!fd) throw os::system_error("open a packet socket");
+  os::set_option(fd.get(), SOL_SOCKET, SO_SNDBUF, 4 << 20);
+  return fd;
+}
+
+class EthernetLink final : public Link {
+ public:
+  EthernetLink(wire::Framing framing, unsigned slot)
+      : framing_(framing), header_size_(wire::header_size(framing)), ring_(socket_.get(), largest_frame) {
+    const sockaddr_ll everywhere{.sll_family = AF_PACKET, .sll_protocol = htons(wire::ether_type(framing))};
+    if (!attach_filter(socket_.get(), header_size_, slot) ||
+        bind(socket_.get(), reinterpret_cast<const sockaddr*>(&everywhere), sizeof everywhere) != 0) {
+      throw os::system_error("bind a packet socket");
+    }
+  }
+
+  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
+    if (used_ + header_size_ + size + wire::min_frame_size > staging_.size()) flush();
+    route_ = route;
+    reserved_ = size;
+    return {&staging_[used_ + header_size_], size};
+  }
+  void commit() override;
+  void flush() override;
+
+  std::span<const Batch> receive() override;
+  int descriptor() const override { return socket_.get(); }
+  // The owner has a copy of its own.
+  void hand_on(const wire::Route& /*route*/, std::span<const std::byte> /*packet*/) override {}
+
+  wire::Framing framing() const override { return framing_; }
+  void set_interfaces(const std::vector<netdev::Interface>& interfaces) override;
+  Counters counters() const override;
+
+ private:
+  // The interface that has `gid`, or 0.
+  int owner(const wire::Address& gid) const {
+    const auto found = std::ranges::find(owners_, gid, &Owner::first);
+    return found != owners_.end() ? found->second : 0;
+  }
+
+  using Owner = std::pair<wire::Address, int>;
+
+  const wire::Framing framing_;
+  const size_t header_size_;
+  const os::Fd socket_ = open_packet_socket();
+  PacketRing ring_;
+  std::vector<Owner> owners_;
+  int loopback_ = 0;
+  mutable Counters counters_;
+  std::array<Batch, max_burst> batches_;
+
+  wire::Route route_;
+  size_t reserved_ = 0;
+  size_t used_ = 0;
+  size_t frames_ = 0;
+  std::array<sockaddr_ll, max_burst> exits_;
+  std::array<iovec, max_burst> data_;
+  std::array<mmsghdr, max_burst> messages_;
+  alignas(64) std::array<std::byte, 128 << 10> staging_;
+};
+
+void EthernetLink::commit() {
+  std::byte* const frame = &staging_[used_];
+  if (!wire::write_frame_header(framing_, route_, frame)) {
+    ++counters_.tx_dropped;
+    return;
+  }
+  // No switch sends a frame back the way it came.
+  const int exit = owner(route_.path.remote) != 0 ? loopback_ : route_.path.interface;
+  exits_[frames_] = {AF_PACKET, htons(wire::ether_type(framing_)), exit};
+  data_[frames_] = {frame, header_size_ + wire::fit_packet(framing_, frame + header_size_, reserved_)};
+  messages_[frames_] = {{&exits_[frames_], sizeof(sockaddr_ll), &data_[frames_], 1}};
+  used_ += data_[frames_].iov_len;
+  if (++frames_ == max_burst) flush();
+}
+
+// A ring for sending measures no faster. The call goes round libc, where it is a cancellation point.
+void EthernetLink::flush() {
+  for (size_t at = 0; at < frames_;) {
+    ++counters_.tx_calls;
+    const long sent = syscall(SYS_sendmmsg, socket_.get(), &messages_[at], frames_ - at, MSG_DONTWAIT);
+    for (long i = 0; i < sent; ++i) {
+      ++counters_.tx_packets;
+      counters_.tx_bytes += data_[at++].iov_len - header_size_;
+    }
+    if (sent > 0) continue;
+    ++counters_.tx_dropped;
+    counters_.tx_too_large += errno == EMSGSIZE;
+    ++at;
+  }
+  frames_ = 0;
+  used_ = 0;
+}
+
+std::span<const Batch> EthernetLink::receive() {
+  ring_.release();
+  size_t count = 0;
+  PacketRing::Frame frame;
+  for (size_t left = max_burst; left != 0 && ring_.next(frame); --left) {
+    auto unframed = wire::unframe(framing_, frame.bytes);
+    if (!unframed) {
+      ++counters_.rx_bad_frames;
+      continue;
+    }
+    auto& [route, packet] = *unframed;
+    route.path.interface = frame.interface == loopback_ ? owner(route.path.local) : frame.interface;
+    batches_[count++] = {route, packet, packet.size()};
+    ++counters_.rx_packets;
+    counters_.rx_bytes += packet.size();
+  }
+  return {batches_.data(), count};
+}
+
+void EthernetLink::set_interfaces(const std::vector<netdev::Interface>& interfaces) {
+  owners_.clear();
+  for (const netdev::Interface& each : interfaces) {
+    if (each.loopback) loopback_ = each.index;
+    if (each.up && !each.addresses.empty()) owners_.emplace_back(each.addresses.front(), each.index);
+  }
+}
+
+Counters EthernetLink::counters() const {
+  // Reading them clears the kernel's.
+  tpacket_stats since{};
+  socklen_t size = sizeof since;
+  getsockopt(socket_.get(), SOL_PACKET, PACKET_STATISTICS, &since, &size);
+  counters_.rx_overflow += since.tp_drops;
+  return counters_;
+}
+
+}  // namespace
+
+std::unique_ptr<Link> make_ethernet_link(wire::Framing framing, unsigned slot) {
+  return std::make_unique<EthernetLink>(framing, slot);
+}
+
+}  // namespace metaroce::link

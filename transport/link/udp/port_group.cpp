@@ -1,0 +1,228 @@
+#include "transport/link/udp/port_group.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "transport/link/udp/rendezvous.hpp"
+#include "transport/link/udp/steering.hpp"
+#include "transport/os/system.hpp"
+
+namespace metaroce::link {
+namespace {
+
+// The group's memory. Any write may be its writer's last, so each leaves it valid.
+struct Shared {
+  std::array<SlotBoard, max_slots> boards;
+  std::atomic<uint32_t> slots_made;
+  std::atomic<uint32_t> changes;                            // To what the filter is made from.
+  std::array<std::atomic<Service>, max_services> services;  // Void if the slot has no owner.
+};
+static_assert(std::atomic<Service>::is_always_lock_free);
+
+// To own a slot or a service is to hold a POSIX lock on that byte of the memory, which death lets go.
+flock one_byte(short type, uint32_t byte) {
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+}
+
+bool set_lock(int memory, short type, uint32_t byte) {
+  flock lock = one_byte(type, byte);
+  return fcntl(memory, F_SETLK, &lock) == 0;
+}
+
+// False: another process has it.
+bool try_lock(int memory, uint32_t byte) {
+  if (set_lock(memory, F_WRLCK, byte)) return true;
+  if (errno != EAGAIN && errno != EACCES) throw os::system_error("lock shared memory");
+  return false;
+}
+
+bool is_locked_by_another(int memory, uint32_t byte) {
+  flock lock = one_byte(F_WRLCK, byte);
+  return fcntl(memory, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+// What came for an earlier owner is of no use. The bound is for a peer that is still sending.
+void discard_queued(int socket) {
+  for (int left = 1 << 16; left > 0 && recv(socket, nullptr, 0, MSG_DONTWAIT) >= 0;) --left;
+}
+
+}  // namespace
+
+struct PortGroup::State {
+  explicit State(uint16_t port) : port(port), rendezvous(port, sizeof(Shared)) {}
+
+  bool is_live(unsigned slot) const {
+    return (slot < max_slots && ours[slot]) || is_locked_by_another(rendezvous.memory_file(), slot);
+  }
+  std::atomic<Service>* find(uint32_t name) const {
+    const auto found =
+        std::ranges::find(shared->services, name, [](auto& entry) { return entry.load().name; });
+    return found == shared->services.end() ? nullptr : &*found;
+  }
+  bool has_service(uint32_t name) const {
+    const auto* const entry = find(name);
+    return entry != nullptr && ours[entry->load().slot % max_slots];
+  }
+  void forget_services(const auto& is_void) {
+    for (auto& entry : shared->services) {
+      if (Service seen = entry; seen.name != 0 && is_void(seen)) entry.compare_exchange_strong(seen, {});
+    }
+  }
+  void release(unsigned slot) {
+    ours[slot] = false;
+    set_lock(rendezvous.memory_file(), F_UNLCK, slot);
+  }
+  bool add_service(uint32_t name, uint16_t slot);
+  void remove_service(uint32_t name);
+  void take(unsigned slot);
+  bool attach_filter();
+  bool refresh() noexcept;
+
+  const uint16_t port;
+  Rendezvous rendezvous;
+  Shared* const shared = static_cast<Shared*>(rendezvous.memory());
+  std::mutex rendezvous_mutex;
+  std::mutex mutex;  // POSIX locks do not keep a process's own threads apart.
+  std::array<std::atomic<bool>, max_slots> ours{};
+  std::map<unsigned, os::Fd> sockets;
+  std::chrono::steady_clock::time_point next_tidy;
+};
+
+bool PortGroup::State::attach_filter() {
+  std::vector<unsigned> live;
+  for (unsigned slot = 0; slot < shared->slots_made; ++slot) {
+    if (is_live(slot)) live.push_back(slot);
+  }
+  // The slot may have found an owner since.
+  forget_services(
+      [&](Service old) { return !std::ranges::binary_search(live, old.slot) && !is_live(old.slot); });
+  std::vector<Service> services;
+  for (const Service service : shared->services) {
+    if (service.name != 0) services.push_back(service);
+  }
+  return steer(sockets.begin()->second.get(), live, services);
+}
+
+// Rebuilds the filter, again if that may have undone another member's change. On failure, with errno,
+// the old filter serves.
+bool PortGroup::State::refresh() noexcept {
+  try {
+    for (uint32_t seen = ++shared->changes; !sockets.empty() && attach_filter();) {
+      if (const uint32_t now = shared->changes; std::exchange(seen, now) == now) return true;
+    }
+  } catch (const std::bad_alloc&) {
+    errno = ENOMEM;
+  }
+  return false;
+}
+
+void PortGroup::State::take(unsigned slot) {
+  forget_services([&](Service old) { return old.slot == slot; });
+  shared->boards[slot].senders = 0;
+  sockets[slot] = rendezvous.store().fetch(slot, port);
+  discard_queued(sockets[slot].get());
+  for (uint32_t made = 0; made <= slot && !shared->slots_made.compare_exchange_weak(made, slot + 1);) {
+  }
+  ours[slot] = true;
+  if (!refresh()) throw os::system_error("attach a filter to UDP port " + std::to_string(port));
+}
+
+bool PortGroup::State::add_service(uint32_t name, uint16_t slot) {
+  const Service added{name, slot, static_cast<uint16_t>(shared->changes)};
+  return std::ranges::any_of(shared->services, [&](auto& entry) {
+    Service none;
+    return entry.compare_exchange_strong(none, added);
+  });
+}
+
+void PortGroup::State::remove_service(uint32_t name) {
+  forget_services([&](Service old) { return old.name == name; });
+  set_lock(rendezvous.memory_file(), F_UNLCK, name);
+}
+
+PortGroup::PortGroup(uint16_t port) {
+  const os::NoCancel no_cancel;
+  state_ = std::make_unique<State>(port);
+}
+
+PortGroup::~PortGroup() {
+  if (state_->rendezvous.memory_file() < 0) return;
+  for (const auto& [slot, socket] : state_->sockets) state_->release(slot);
+  state_->refresh();
+}
+
+uint16_t PortGroup::port() const { return state_->port; }
+
+std::optional<Slot> PortGroup::claim(unsigned limit) {
+  const os::NoCancel no_cancel;
+  const std::lock_guard guard(state_->mutex);
+  for (unsigned slot = 0; slot < std::min(limit, max_slots); ++slot) {
+    if (state_->ours[slot] || !try_lock(state_->rendezvous.memory_file(), slot)) continue;
+    try {
+      state_->take(slot);
+    } catch (...) {
+      state_->release(slot);
+      state_->sockets.erase(slot);
+      throw;
+    }
+    return Slot{slot, state_->sockets[slot].get()};
+  }
+  return std::nullopt;
+}
+
+std::span<SlotBoard> PortGroup::boards() {
+  return std::span(state_->shared->boards).first(std::min<unsigned>(state_->shared->slots_made, max_slots));
+}
+
+int PortGroup::rendezvous() const { return state_->rendezvous.descriptor(); }
+
+void PortGroup::admit() {
+  const os::NoCancel no_cancel;
+  const std::lock_guard guard(state_->rendezvous_mutex);
+  state_->rendezvous.admit();
+}
+
+bool PortGroup::bind_service(uint32_t service, unsigned slot) {
+  State& state = *state_;
+  const std::lock_guard guard(state.mutex);
+  service |= service_bit;
+  if (!state.sockets.contains(slot)) throw os::system_error("bind a service to another's slot", EINVAL);
+  if (state.has_service(service) || !try_lock(state.rendezvous.memory_file(), service)) return false;
+  state.forget_services([&](Service old) { return old.name == service; });
+  const bool fits = state.add_service(service, slot) || (state.refresh() && state.add_service(service, slot));
+  if (fits && state.refresh()) return true;
+
+  const int code = errno;
+  state.remove_service(service);
+  state.refresh();
+  if (!fits) throw os::Error(ENOSPC, "this host has too many listeners on MetaRoCE; close some");
+  throw os::system_error("steer one more listener (net.core.optmem_max bounds the filter)", code);
+}
+
+void PortGroup::unbind_service(uint32_t service) {
+  const std::lock_guard guard(state_->mutex);
+  if (!state_->has_service(service | service_bit)) return;
+  state_->remove_service(service | service_bit);
+  state_->refresh();
+}
+
+void PortGroup::tidy() noexcept {
+  const std::unique_lock guard(state_->mutex, std::try_to_lock);
+  const auto now = std::chrono::steady_clock::now();
+  if (!guard || now < state_->next_tidy) return;
+  state_->next_tidy = now + std::chrono::milliseconds(100);
+  state_->refresh();
+}
+
+bool PortGroup::is_bound(uint32_t service) const {
+  const auto* entry = state_->find(service | service_bit);
+  return entry != nullptr && state_->is_live(entry->load().slot);
+}
+
+bool PortGroup::is_live(unsigned slot) const { return slot < max_slots && state_->is_live(slot); }
+
+}  // namespace metaroce::link

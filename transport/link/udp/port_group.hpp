@@ -1,0 +1,71 @@
+// How the processes of one user share a UDP port.
+//
+// Each holds one or more slots. A slot is a socket in one SO_REUSEPORT group, and the top byte of a
+// 24-bit QP number names it, so the kernel's filter steers every packet straight to its owner.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "transport/link/link.hpp"
+
+namespace metaroce::link {
+
+constexpr unsigned max_slots = 255;
+constexpr unsigned slot_of(uint32_t qp) { return qp >> 16; }
+// A destination QP with this bit is a service: a name that any slot may bind.
+constexpr uint32_t service_bit = 1U << 31;
+
+// What a slot's owner shows to the whole group, in shared memory. It outlasts the owner.
+struct alignas(64) SlotBoard {
+  std::atomic<uint32_t> senders;     // QPs that are sending to this slot,
+  std::atomic<uint32_t> drain_mbps;  // how fast it can take their data,
+  std::atomic<int64_t> updated_ns;   // and when that was so, on CLOCK_MONOTONIC.
+};
+
+struct Slot {
+  unsigned index = 0;
+  int socket = -1;  // Bound to the port for IPv4 and IPv6, and empty. The group owns it.
+};
+
+// One for each process. It is thread-safe, and once made it never waits for another process.
+class PortGroup {
+ public:
+  // Joins the group, or founds it. Throws Error if the port belongs to another program or user.
+  explicit PortGroup(uint16_t port);
+  ~PortGroup();
+
+  uint16_t port() const;
+  // Takes the lowest free slot, until this object ends. None: all below `limit` are taken. Throws Error.
+  std::optional<Slot> claim(unsigned limit = max_slots);
+  // Whether a process has it now. This costs a system call.
+  bool is_live(unsigned slot) const;
+  // Of every slot that has ever been claimed.
+  std::span<SlotBoard> boards();
+
+  // Readable when a process asks to join. Any member answers, with `admit`, which never blocks.
+  int rendezvous() const;
+  void admit();
+
+  // Steers a service's packets to a slot of ours. False: a live process has it. Control packets for a
+  // service or a slot that nobody has go to some live slot. Throws Error.
+  bool bind_service(uint32_t service, unsigned slot);
+  void unbind_service(uint32_t service);
+  bool is_bound(uint32_t service) const;
+  // Mends a filter that a death has left out of date. To be called when a control packet comes to the wrong
+  // slot; it does its work at most ten times a second.
+  void tidy() noexcept;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// A link that receives on `slot` and sends from at most `source_ports` sockets.
+std::unique_ptr<Link> make_udp_link(const Slot& slot, uint16_t port, unsigned source_ports);
+
+}  // namespace metaroce::link

@@ -1,0 +1,170 @@
+#include "transport/link/udp/udp_receiver.hpp"
+
+#include <linux/sock_diag.h>
+#include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "transport/link/udp/steering.hpp"
+
+namespace metaroce::link {
+namespace {
+
+// What one call reads should still be in the level-2 cache when it is placed.
+constexpr size_t bytes_per_call = 192 << 10;
+
+// Goes before a packet that is handed on. It repeats the opcode and the destination QP, for the filter.
+struct Wrapper {
+  // In place of the base header's version and flow.
+  static constexpr std::array<uint8_t, 3> own_mark{'w', 0xff, 'r'};
+
+  std::byte opcode;
+  std::array<uint8_t, 3> mark = own_mark;
+  uint32_t destination_qp;
+  wire::Route route;
+};
+static_assert(offsetof(Wrapper, destination_qp) == destination_qp_offset);
+static_assert(std::has_unique_object_representations_v<Wrapper>);
+
+constexpr wire::Address loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
+
+template <typename Value>
+Value read_as(const void* bytes) {
+  Value value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+void set_traffic_class(wire::Route& route, int traffic_class) {
+  route.dscp = traffic_class >> 2;
+  route.ecn = static_cast<wire::Ecn>(traffic_class & 3);
+}
+
+void apply(const cmsghdr& control, Batch& batch) {
+  const unsigned char* value = CMSG_DATA(&control);
+  const auto is = [&](int level, int type) {
+    return control.cmsg_level == level && control.cmsg_type == type;
+  };
+  if (is(IPPROTO_IPV6, IPV6_PKTINFO)) {
+    const auto destination = read_as<in6_pktinfo>(value);
+    batch.route.path.local = read_as<wire::Address>(&destination.ipi6_addr);
+    batch.route.path.interface = destination.ipi6_ifindex;
+  } else if (is(IPPROTO_IP, IP_TOS)) {
+    set_traffic_class(batch.route, *value);
+  } else if (is(IPPROTO_UDP, UDP_GRO)) {
+    batch.stride = read_as<int>(value);
+  } else if (is(IPPROTO_IPV6, IPV6_TCLASS)) {
+    set_traffic_class(batch.route, read_as<int>(value));
+  } else if (is(IPPROTO_IP, IP_PKTINFO)) {
+    const auto destination = read_as<in_pktinfo>(value);
+    batch.route.path.local = wire::Address::from_v4(&destination.ipi_addr);
+    batch.route.path.interface = destination.ipi_ifindex;
+  }
+}
+
+}  // namespace
+
+UdpReceiver::UdpReceiver(int socket, uint16_t port, netdev::HostAddresses& host, Counters& counters)
+    : socket_(socket), port_(port), host_(host), counters_(counters) {
+  earlier_drops_ = overflow();
+  for (size_t i = 0; i < max_batches; ++i) arm(i);
+}
+
+void UdpReceiver::arm(size_t index) {
+  Buffer& buffer = buffers_[index];
+  buffer.data = {buffer.bytes.data(), buffer.bytes.size()};
+  messages_[index].msg_hdr = {.msg_name = &buffer.source,
+                              .msg_namelen = sizeof buffer.source,
+                              .msg_iov = &buffer.data,
+                              .msg_iovlen = 1,
+                              .msg_control = buffer.control.data(),
+                              .msg_controllen = buffer.control.size()};
+}
+
+// It goes round libc, whose calls are cancellation points.
+size_t UdpReceiver::read() {
+  if (wanted_ > 1) {
+    return std::max(0L, syscall(SYS_recvmmsg, socket_, messages_.data(), wanted_, MSG_DONTWAIT, nullptr));
+  }
+  const long size = syscall(SYS_recvmsg, socket_, &messages_[0].msg_hdr, MSG_DONTWAIT);
+  messages_[0].msg_len = size;
+  return size < 0 ? 0 : 1;
+}
+
+std::span<const Batch> UdpReceiver::receive() {
+  filled_ = read();
+  size_t count = 0;
+  size_t largest = 1;
+  for (size_t i = 0; i < filled_; ++i) {
+    Batch& batch = batches_[count] = describe(i);
+    arm(i);
+    if (batch.bytes.empty()) continue;
+    buffers_[i].was_handed_on = unwrap(batch);
+    const size_t size = batch.bytes.size();
+    counters_.rx_packets += size == batch.stride ? 1 : (size + batch.stride - 1) / batch.stride;
+    counters_.rx_bytes += size;
+    largest = std::max(largest, size);
+    ++count;
+  }
+  // The first packet after a pause is the one that somebody waits for: do not look for a second.
+  wanted_ = filled_ == 0 ? 1 : std::min(bytes_per_call / largest, max_batches);
+  return {batches_.data(), count};
+}
+
+Batch UdpReceiver::describe(size_t index) {
+  const Buffer& buffer = buffers_[index];
+  msghdr& message = messages_[index].msg_hdr;
+  const size_t size = messages_[index].msg_len;
+  Batch batch{.bytes = {buffer.bytes.data(), size}, .stride = size};
+  batch.route.path.remote = buffer.source.address();
+  batch.route.entropy = buffer.source.port();
+  for (cmsghdr* control = CMSG_FIRSTHDR(&message); control; control = CMSG_NXTHDR(&message, control)) {
+    apply(*control, batch);
+  }
+  batch.route.path.interface = host_.owner(batch.route.path.local, batch.route.path.interface);
+  return batch;
+}
+
+bool UdpReceiver::unwrap(Batch& batch) const {
+  // Only a member of the group can send from our own port on the loopback address.
+  if (batch.route.entropy != port_ || batch.route.path.remote != loopback) return false;
+  if (batch.bytes.size() <= sizeof(Wrapper)) return false;
+  const auto wrapper = read_as<Wrapper>(batch.bytes.data());
+  if (wrapper.mark != Wrapper::own_mark) return false;
+  const auto packet = batch.bytes.subspan(sizeof wrapper);
+  batch = {wrapper.route, packet, packet.size()};
+  return true;
+}
+
+void UdpReceiver::hand_on(const wire::Route& route, std::span<const std::byte> packet) {
+  // The filter has had its say on a packet that was handed on. A second time could be for ever.
+  const bool again = std::ranges::any_of(std::span(buffers_).first(filled_), [&](const Buffer& buffer) {
+    return buffer.was_handed_on && packet.data() == &buffer.bytes[sizeof(Wrapper)];
+  });
+  if (again || packet.size() < steered_bytes) {
+    ++counters_.tx_dropped;
+    return;
+  }
+  Wrapper wrapper{.opcode = packet[0],
+                  .destination_qp = read_as<uint32_t>(&packet[destination_qp_offset]),
+                  .route = route};
+  std::array<iovec, 2> data{
+      {{&wrapper, sizeof wrapper}, {const_cast<std::byte*>(packet.data()), packet.size()}}};
+  SocketAddress group = SocketAddress::of(loopback, port_);
+  const msghdr message{
+      .msg_name = &group, .msg_namelen = group.size(), .msg_iov = data.data(), .msg_iovlen = data.size()};
+  const bool sent = syscall(SYS_sendmsg, socket_, &message, MSG_DONTWAIT) >= 0;
+  ++(sent ? counters_.rx_handed_on : counters_.tx_dropped);
+}
+
+uint32_t UdpReceiver::overflow() const {
+  std::array<uint32_t, SK_MEMINFO_VARS> memory{};
+  socklen_t size = sizeof memory;
+  if (getsockopt(socket_, SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0) return 0;
+  return memory[SK_MEMINFO_DROPS] - earlier_drops_;
+}
+
+}  // namespace metaroce::link

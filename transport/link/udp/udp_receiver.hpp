@@ -1,0 +1,52 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+
+#include "transport/link/link.hpp"
+#include "transport/link/udp/udp_socket.hpp"
+#include "transport/netdev/host_addresses.hpp"
+
+namespace metaroce::link {
+
+// The receiving half of the UDP link. The kernel delivers a run of packets as one datagram (UDP_GRO).
+class UdpReceiver {
+ public:
+  UdpReceiver(int socket, uint16_t port, netdev::HostAddresses& host, Counters& counters);
+
+  std::span<const Batch> receive();
+  void hand_on(const wire::Route& route, std::span<const std::byte> packet);
+  int descriptor() const { return socket_; }
+  // Datagrams that found the socket full since this object was made.
+  uint32_t overflow() const;
+
+ private:
+  static constexpr size_t max_batches = 16;
+
+  struct Buffer {
+    SocketAddress source;
+    iovec data;
+    bool was_handed_on = false;
+    alignas(cmsghdr) std::array<std::byte, 128> control;
+    alignas(64) std::array<std::byte, 65536> bytes;
+  };
+
+  void arm(size_t index);
+  size_t read();
+  Batch describe(size_t index);
+  bool unwrap(Batch& batch) const;
+
+  const int socket_;
+  const uint16_t port_;
+  netdev::HostAddresses& host_;
+  Counters& counters_;
+  uint32_t earlier_drops_ = 0;
+  size_t wanted_ = 1;
+  size_t filled_ = 0;
+  std::array<Batch, max_batches> batches_;
+  std::array<mmsghdr, max_batches> messages_;
+  std::array<Buffer, max_batches> buffers_;
+};
+
+}  // namespace metaroce::link

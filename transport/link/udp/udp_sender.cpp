@@ -1,0 +1,136 @@
+#include "transport/link/udp/udp_sender.hpp"
+
+#include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "transport/link/udp/steering.hpp"
+
+namespace metaroce::link {
+namespace {
+
+constexpr size_t max_batch_packets = 64;
+// With its UDP, IPv6, VLAN and Ethernet headers a batch must stay under 64 KiB, or it is cut up early.
+constexpr size_t max_batch_bytes = 65535 - 8 - 40 - 4 - 14;
+
+// Writes one control message, and returns the room that it takes.
+template <typename Value>
+size_t put_control(std::byte* at, int level, int type, const Value& value) {
+  const cmsghdr header{.cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
+  std::memcpy(at, &header, sizeof header);
+  std::memcpy(at + CMSG_LEN(0), &value, sizeof value);
+  return CMSG_SPACE(sizeof value);
+}
+
+// Whether the filter at the far end would choose the same socket for two packets.
+bool same_receiver(const std::byte* a, const std::byte* b) {
+  a += destination_qp_offset;
+  b += destination_qp_offset;
+  return a[0] == std::byte{0} ? std::memcmp(a, b, 2) == 0 : std::memcmp(a, b, 4) == 0;
+}
+
+}  // namespace
+
+UdpSender::UdpSender(uint16_t port, SourcePorts sources, netdev::HostAddresses& host, Counters& counters)
+    : port_(port), sources_(std::move(sources)), host_(host), counters_(counters) {}
+
+std::span<std::byte> UdpSender::reserve(const wire::Route& route, size_t size) {
+  if (packets_ != 0 && (size > stride_ || route != route_)) flush();
+  if (packets_ == 0) {
+    aim(route);
+    stride_ = size;
+  }
+  reserved_ = size;
+  return {&staging_[used_], size};
+}
+
+void UdpSender::commit() {
+  // A batch goes whole to one process, which would have to hand on what is for another.
+  if (const std::byte* packet = &staging_[used_]; packets_ != 0 && !same_receiver(staging_.data(), packet)) {
+    flush();
+    std::memmove(staging_.data(), packet, reserved_);
+    stride_ = reserved_;
+  }
+  used_ += reserved_;
+  ++packets_;
+  if (reserved_ < stride_ || packets_ == max_batch_packets || used_ + stride_ > max_batch_bytes) flush();
+}
+
+void UdpSender::flush() {
+  if (packets_ == 0) return;
+  const size_t sent = send_batch(sources_.socket_for(route_.entropy));
+  counters_.tx_packets += sent;
+  counters_.tx_bytes += std::min(sent * stride_, used_);
+  counters_.tx_dropped += packets_ - sent;
+  if (sent == 0 && errno == EMSGSIZE) counters_.tx_too_large += packets_;
+  packets_ = 0;
+  used_ = 0;
+}
+
+void UdpSender::aim(const wire::Route& route) {
+  route_.entropy = route.entropy;
+  if (route == route_ && control_size_ != 0) return;
+  route_ = route;
+  const wire::Path& path = route.path;
+  destination_ = SocketAddress::of(path.remote, port_, path.interface);
+  const int exit = host_.forced_exit(path);
+  const int traffic_class = (route.dscp & 0x3f) << 2 | static_cast<int>(route.ecn);
+  std::byte* at = control_.data();
+  if (path.remote.is_v4()) {
+    in_pktinfo source{.ipi_ifindex = exit};
+    std::memcpy(&source.ipi_spec_dst, &path.local.bytes[12], sizeof(in_addr));
+    at += put_control(at, IPPROTO_IP, IP_PKTINFO, source);
+    at += put_control(at, IPPROTO_IP, IP_TOS, traffic_class);
+  } else {
+    in6_pktinfo source{.ipi6_ifindex = static_cast<unsigned>(exit)};
+    std::memcpy(&source.ipi6_addr, path.local.bytes.data(), sizeof(in6_addr));
+    at += put_control(at, IPPROTO_IPV6, IPV6_PKTINFO, source);
+    at += put_control(at, IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
+  }
+  control_size_ = at - control_.data();
+}
+
+msghdr UdpSender::message_for(iovec& data, bool segmented) {
+  msghdr message{.msg_name = &destination_,
+                 .msg_namelen = destination_.size(),
+                 .msg_iov = &data,
+                 .msg_iovlen = 1,
+                 .msg_control = control_.data(),
+                 .msg_controllen = control_size_};
+  if (segmented) {
+    message.msg_controllen +=
+        put_control(&control_[control_size_], IPPROTO_UDP, UDP_SEGMENT, static_cast<uint16_t>(stride_));
+  }
+  return message;
+}
+
+// Both return how many packets the kernel took. They go round libc, whose calls are cancellation points.
+size_t UdpSender::send_batch(int socket) {
+  auto refused = refuses_batches_[route_.path.interface % refuses_batches_.size()];
+  if (packets_ > 1 && refused) return send_singly(socket);
+  iovec data{staging_.data(), used_};
+  const msghdr message = message_for(data, packets_ > 1);
+  ++counters_.tx_calls;
+  if (syscall(SYS_sendmsg, socket, &message, MSG_DONTWAIT) >= 0) return packets_;
+  // Kernels refuse to segment for IPsec, and older ones for a device that cannot checksum.
+  if (packets_ == 1 || (errno != EIO && errno != EINVAL)) return 0;
+  const size_t sent = send_singly(socket);
+  refused = sent == packets_;
+  return sent;
+}
+
+size_t UdpSender::send_singly(int socket) {
+  std::array<iovec, max_batch_packets> data;
+  std::array<mmsghdr, max_batch_packets> messages;
+  for (size_t i = 0; i < packets_; ++i) {
+    data[i] = {&staging_[i * stride_], std::min(stride_, used_ - i * stride_)};
+    messages[i] = {message_for(data[i], false)};
+  }
+  ++counters_.tx_calls;
+  return std::max(0L, syscall(SYS_sendmmsg, socket, messages.data(), packets_, MSG_DONTWAIT));
+}
+
+}  // namespace metaroce::link

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <bitset>
+
+#include "transport/link/link.hpp"
+#include "transport/link/udp/source_ports.hpp"
+#include "transport/link/udp/udp_socket.hpp"
+#include "transport/netdev/host_addresses.hpp"
+
+namespace metaroce::link {
+
+// The sending half of the UDP link. Packets are built in one buffer, which stays in the cache, and
+// a whole batch goes to the kernel in one call, to be cut up there or by the NIC (UDP_SEGMENT).
+class UdpSender {
+ public:
+  UdpSender(uint16_t port, SourcePorts sources, netdev::HostAddresses& host, Counters& counters);
+
+  std::span<std::byte> reserve(const wire::Route& route, size_t size);
+  void commit();
+  void flush();
+  uint16_t source_port(uint16_t entropy) { return bound_port(sources_.socket_for(entropy)); }
+
+ private:
+  void aim(const wire::Route& route);
+  size_t send_batch(int socket);
+  size_t send_singly(int socket);
+  msghdr message_for(iovec& data, bool segmented);
+
+  const uint16_t port_;
+  SourcePorts sources_;
+  netdev::HostAddresses& host_;
+  Counters& counters_;
+  std::bitset<256> refuses_batches_;  // By the low bits of an interface's index.
+
+  // The kernel's form of `route_`, kept while the path and the traffic class stay the same.
+  wire::Route route_;
+  SocketAddress destination_{};
+  alignas(cmsghdr) std::array<std::byte, 96> control_{};
+  size_t control_size_ = 0;
+
+  size_t stride_ = 0;
+  size_t packets_ = 0;
+  size_t used_ = 0;
+  size_t reserved_ = 0;
+  alignas(64) std::array<std::byte, 65536> staging_;
+};
+
+}  // namespace metaroce::link

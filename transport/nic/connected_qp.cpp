@@ -1,0 +1,152 @@
+#include "transport/nic/connected_qp.hpp"
+
+#include <algorithm>
+
+#include "transport/nic/controllers.hpp"
+#include "transport/nic/engine.hpp"
+#include "transport/nic/tag_qp.hpp"
+#include "transport/nic/translate.hpp"
+
+namespace metaroce::nic {
+
+ConnectedQp::ConnectedQp(const metaroce_shim_qp_init& init, Worker& worker, uint32_t number)
+    : pd_(*init.pd),
+      worker_(worker),
+      number_(number),
+      connection_(worker.board().nic(), number, init.type == IBV_QPT_RC, pd_.nic.engine->settings().profile) {
+  worker.board().add(number, *this);
+}
+
+ConnectedQp::~ConnectedQp() { worker_.board().remove(number_); }
+
+void ConnectedQp::receive(const wire::Packet& packet, const wire::Route& route, Time now,
+                          core::Output& output) {
+  connection_.receive(packet, route, now, output);
+  if (awaits_first_packet_ && packet.base.source_qp == connection_.context().peer &&
+      std::holds_alternative<wire::Data>(packet.body)) {
+    awaits_first_packet_ = false;
+    if (tags_.front()->state() == IBV_QPS_RTR) tags_.front()->raise(IBV_EVENT_COMM_EST);
+  }
+}
+
+void ConnectedQp::transmit(Time now, core::Output& output, uint32_t budget) {
+  connection_.acknowledge(output);
+  connection_.transmit(now, output, budget);
+  if (worker_.board().log()) log_planes();
+  if (!connection_.attributes().paused) return;
+  for (TagQp* tag : tags_) tag->check_drained();
+}
+
+void ConnectedQp::ports_changed(const Ports& ports) {
+  if (!connection_.is_connected()) return;
+  uint16_t ready = 0;
+  const core::Planes& planes = connection_.planes();
+  for (size_t i = 0; i < planes.size(); ++i) ready |= ports.is_ready(planes.path(i)) ? 1U << i : 0;
+  connection_.set_local_ports(ready);
+}
+
+void ConnectedQp::offer_receive(uint8_t tag) {
+  if (core::Tag* const found = connection_.tags().find(tag)) connection_.offer_receive(*found);
+}
+
+core::Profile ConnectedQp::profile_for(const wire::Address& destination) const {
+  const settings::Settings& settings = pd_.nic.engine->settings();
+  core::Profile profile = settings.profile_for(destination);
+  for (const auto& [key, name] : options_) {
+    if (key != "profile") continue;
+    const auto named = std::ranges::find(settings.profiles, name, &settings::NamedProfile::name);
+    if (named == settings.profiles.end())
+      throw settings::Error("the settings have no [profile." + name + "]");
+    profile = named->profile;
+  }
+  for (const auto& [key, value] : options_) {
+    if (key != "profile") settings::set(profile, key, value);
+  }
+  return profile;
+}
+
+int ConnectedQp::modify(TagQp& tag, const ibv_qp_attr& attr, int mask, const metaroce_shim_path* path) {
+  const bool moves = (mask & IBV_QP_STATE) != 0;
+  const bool ends = moves && (attr.qp_state == IBV_QPS_ERR || attr.qp_state == IBV_QPS_RESET);
+  // A tag that was reset on a working QP is brought up again by itself (§5.3.3).
+  const bool is_catching_up = connection_.is_connected() && tag.tag_->state() == core::Tag::State::reset;
+  const bool is_alone = tags_.size() > 1 && (ends ? tag.tag_->number() != 0 : is_catching_up);
+
+  AddressList addresses = addresses_;
+  if (path != nullptr && !connection_.is_connected() && !addresses.add(*path)) return EINVAL;
+  if (moves && attr.qp_state == IBV_QPS_RTR && !connection_.is_connected()) {
+    ibv_qp_attr whole = tag.attr_;
+    merge(whole, attr, mask);
+    if (const int error = connect(whole, addresses)) return error;
+  }
+  addresses_ = std::move(addresses);
+
+  // Sequence numbers belong to the tag that takes the call, and the rest to all (table 10.1).
+  merge(tag.attr_, attr, mask);
+  if (!is_alone) {
+    for (TagQp* other : tags_) merge(other->attr_, attr, mask & ~(IBV_QP_SQ_PSN | IBV_QP_RQ_PSN));
+    set_attributes(attr, mask);
+  }
+  if (moves && is_alone) {
+    tag.enter(attr.qp_state);
+  } else if (moves) {
+    enter(attr.qp_state);
+  }
+  worker_.board().touch(*this);
+  return 0;
+}
+
+int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) {
+  Switchboard& board = worker_.board();
+  const Ports& ports = board.ports();
+  core::Peering peering{attr.dest_qp_num, bytes_of(attr.path_mtu), addresses.paths(ports, pd_.nic.index),
+                        addresses.is_paired()};
+  if (peering.paths.empty()) return EINVAL;
+  const wire::Address destination = peering.paths.front().remote;
+  if (peering.paths.size() == 1)
+    peering.paths = ports.spread(peering.paths.front(), pd_.nic.engine->settings().planes);
+  core::Profile profile = profile_for(destination);
+  if (addresses.traffic_class() != 0) profile.data_dscp = addresses.traffic_class() >> 2;
+  peering.mtu = std::max(peering.mtu, profile.least_mtu);
+  for (const wire::Path& path : peering.paths) {
+    if (ports.carries(path, peering.mtu)) continue;
+    log_misfit(path, peering.mtu);
+    return EINVAL;
+  }
+
+  peering.controller = find_controller(profile.controller);
+  connection_.profile() = std::move(profile);
+  board.scheduler().join(*this, {destination, link::slot_of(peering.peer)});
+  try {
+    connection_.connect(peering, now());
+  } catch (...) {
+    board.scheduler().leave(*this);
+    throw;
+  }
+  ports_changed(ports);
+  awaits_first_packet_ = true;
+  return 0;
+}
+
+void ConnectedQp::set_attributes(const ibv_qp_attr& attr, int mask) {
+  core::Attributes& attributes = connection_.attributes();
+  if ((mask & IBV_QP_TIMEOUT) != 0) attributes.timeout = timeout_of(attr.timeout);
+  if ((mask & IBV_QP_RETRY_CNT) != 0) attributes.retry_count = attr.retry_cnt;
+  if ((mask & IBV_QP_RNR_RETRY) != 0) attributes.rnr_retry = attr.rnr_retry;
+  if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) attributes.max_reads = attr.max_rd_atomic;
+  if ((mask & IBV_QP_MIN_RNR_TIMER) != 0) attributes.rnr_backoff = rnr_timer_of(attr.min_rnr_timer);
+}
+
+void ConnectedQp::enter(ibv_qp_state state) {
+  const bool ends = state == IBV_QPS_ERR || state == IBV_QPS_RESET;
+  for (TagQp* tag : tags_) {
+    if (ends || tag->state() != IBV_QPS_ERR) tag->enter(state);
+  }
+  connection_.attributes().paused = state == IBV_QPS_SQD;
+  if (state != IBV_QPS_RESET) return;
+  worker_.board().scheduler().leave(*this);
+  connection_.reset();
+  addresses_ = {};
+}
+
+}  // namespace metaroce::nic

@@ -1,0 +1,29 @@
+#include "transport/nic/controllers.hpp"
+
+#include <dlfcn.h>
+
+#include "transport/core/delay_controller.hpp"
+#include "transport/settings/settings.hpp"
+
+namespace metaroce::nic {
+
+const metaroce_cc* find_controller(const std::string& name) {
+  if (name == "baseline") return nullptr;
+  if (name == core::delay_controller.name) return &core::delay_controller;
+
+  void* const library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (library == nullptr) {
+    throw settings::Error(std::string("cannot load the controller: ") + dlerror() +
+                          "; set `controller` to \"delay\", \"baseline\" or the path of a shared object");
+  }
+  const auto* const controller = static_cast<const metaroce_cc*>(dlsym(library, "metaroce_cc"));
+  dlclose(library);
+  if (controller == nullptr || controller->version != METAROCE_CC_VERSION ||
+      controller->evaluate == nullptr) {
+    throw settings::Error(name + " is no controller: it must define `metaroce_cc`, of version " +
+                          std::to_string(METAROCE_CC_VERSION) + ", as metaroce_cc.h describes");
+  }
+  return controller;
+}
+
+}  // namespace metaroce::nic

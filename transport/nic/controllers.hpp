@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "transport/core/metaroce_cc.h"
+
+namespace metaroce::nic {
+
+// The controller that the setting names; null for "baseline". Throws settings::Error.
+const metaroce_cc* find_controller(const std::string& name);
+
+}  // namespace metaroce::nic

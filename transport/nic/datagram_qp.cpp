@@ -1,0 +1,163 @@
+#include "transport/nic/datagram_qp.hpp"
+
+#include "transport/core/connection.hpp"
+#include "transport/nic/engine.hpp"
+#include "transport/nic/grh.hpp"
+#include "transport/nic/translate.hpp"
+
+namespace metaroce::nic {
+namespace {
+
+using core::Status;
+
+// A work request with this bit in its Q_Key asks for the QP's own.
+constexpr uint32_t own_qkey = 1U << 31;
+
+}  // namespace
+
+DatagramQp::DatagramQp(const metaroce_shim_qp_init& init, Worker& worker)
+    : Qp(init, worker, worker.board().free_number()), entropy_(worker.board().nic().next_entropy++) {
+  worker.board().add(number(), *this);
+}
+
+DatagramQp::~DatagramQp() {
+  const auto lock = worker_.lock();
+  worker_.finish_call();
+  worker_.board().remember(*this);
+  worker_.board().remove(number());
+  wipe();
+}
+
+int DatagramQp::modify(const ibv_qp_attr& attr, int mask, const metaroce_shim_path* /*path*/) {
+  const auto lock = worker_.lock();
+  worker_.finish_call();
+  merge(attr_, attr, mask);
+  if ((mask & IBV_QP_STATE) == 0 || attr.qp_state == attr_.qp_state) return 0;
+
+  set_state(attr.qp_state);
+  if (attr.qp_state == IBV_QPS_RESET) {
+    sends_.clear();
+    receives_.clear();
+    wipe();
+  } else if (attr.qp_state == IBV_QPS_ERR) {
+    fail(core::Failure::asked);
+  } else if (attr.qp_state == IBV_QPS_SQD && std::exchange(attr_.en_sqd_async_notify, 0) != 0) {
+    raise(IBV_EVENT_SQ_DRAINED);
+  }
+  worker_.board().touch(*this);
+  worker_.finish_call();
+  return 0;
+}
+
+bool DatagramQp::allows(const ibv_send_wr& request) const {
+  return (request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM) &&
+         request.wr.ud.ah != nullptr;
+}
+
+void DatagramQp::submit(const ibv_send_wr& request) {
+  Send& message = sends_.spare();
+  prepare(request, message.work);
+  message.path = reinterpret_cast<const metaroce_shim_ah*>(request.wr.ud.ah)->path;
+  message.qp = request.wr.ud.remote_qpn;
+  message.qkey = (request.wr.ud.remote_qkey & own_qkey) != 0 ? attr_.qkey : request.wr.ud.remote_qkey;
+  sends_.push();
+  worker_.board().touch(*this);
+}
+
+void DatagramQp::submit(const ibv_recv_wr& request, unsigned flags) {
+  translate(request, flags, receives_.spare());
+  receives_.push();
+  if (attr_.qp_state == IBV_QPS_ERR) flush_receives();
+}
+
+void DatagramQp::transmit(Time now, core::Output& output, uint32_t /*budget*/) {
+  for (; !sends_.empty() && attr_.qp_state != IBV_QPS_SQD; sends_.pop()) {
+    const core::Request& request = sends_.front().work.request;
+    const bool is_working = attr_.qp_state == IBV_QPS_RTS;
+    const Status status = is_working ? send(sends_.front(), now, output) : Status::flushed;
+    // Only the send queue fails, and the program may start it again.
+    if (is_working && status != Status::success) attr_.qp_state = IBV_QPS_SQE;
+    complete({.id = request.id, .status = status, .signaled = request.signaled});
+  }
+}
+
+Status DatagramQp::send(const Send& message, Time now, core::Output& output) {
+  const auto& [request, list, inline_data] = message.work;
+  if (request.status != Status::success) return request.status;
+  const Ports& ports = worker_.board().ports();
+  const netdev::Interface* const interface = ports.named(nic.interface);
+  const uint32_t mtu = bytes_of(interface != nullptr ? active_mtu(*interface) : IBV_MTU_4096);
+  if (list.length() + inline_data.size() > mtu) return Status::local_length;
+  payload_.resize(list.length());
+  if (!gather(list, 0, {.payload = payload_, .needs_mcrc = false})) return Status::local_protection;
+
+  const metaroce_shim_path& path = message.path;
+  const uint32_t dscp =
+      path.traffic_class != 0 ? path.traffic_class >> 2 : nic.engine->settings().profile.data_dscp;
+  const wire::Route route{ports.path(wire::Address::from_bytes(path.local.raw),
+                                     wire::Address::from_bytes(path.remote.raw), nic.index),
+                          entropy_, static_cast<uint8_t>(dscp)};
+  output.send(
+      route, {wire::Opcode::control, 0, message.qp, number()},
+      wire::Control{.type = wire::ControlType::datagram,
+                    .timestamp = core::timestamp(now),
+                    .datagram = {message.qkey, request.immediate, request.has_immediate, request.solicited},
+                    .payload = inline_data.empty() ? payload_ : inline_data});
+  ++counters_.datagrams_sent;
+  return Status::success;
+}
+
+void DatagramQp::receive(const wire::Packet& packet, const wire::Route& route, Time /*now*/,
+                         core::Output& output) {
+  const auto* const control = std::get_if<wire::Control>(&packet.body);
+  const bool is_ready = attr_.qp_state >= IBV_QPS_RTR && attr_.qp_state != IBV_QPS_ERR;
+  if (control == nullptr || !control->has_datagram() || !is_ready) {
+    return core::answer_stranger(packet, route, nic.engine->settings().profile, counters_, output);
+  }
+  if (control->datagram.qkey != attr_.qkey) {
+    ++counters_.drop_datagram_qkey;
+    return;
+  }
+  if (init_.srq != nullptr && draw(receives_.spare(), 1)) receives_.push();
+  if (receives_.empty()) {
+    ++counters_.drop_datagram_no_receive;
+    return;
+  }
+
+  const core::ReceiveWork& work = receives_.front();
+  const Grh grh = make_grh(route, wire::packet_size(*control));
+  core::Completion completion{.id = work.id,
+                              .length = static_cast<uint32_t>(grh.size() + control->payload.size()),
+                              .immediate = control->datagram.immediate,
+                              .is_receive = true,
+                              .solicited = control->datagram.solicited,
+                              .has_immediate = control->datagram.has_immediate};
+  if (completion.length > work.list.length()) {
+    completion.status = Status::local_length;
+  } else if (!scatter(work.list, 0, grh) || !scatter(work.list, grh.size(), control->payload)) {
+    completion.status = Status::local_protection;
+  }
+  receives_.pop();
+  ++counters_.datagrams_received;
+
+  ibv_wc wc = translate(completion);
+  wc.src_qp = packet.base.source_qp;
+  wc.wc_flags |= IBV_WC_GRH;
+  // Ethernet has no service level. ConnectX NICs put the kind of IP header here, and UCX depends on it.
+  wc.sl = route.path.local.is_v4() ? 2 : 1;
+  deliver(wc, completion);
+  if (completion.status != Status::success) fail(core::Failure::work);
+}
+
+void DatagramQp::fail(core::Failure failure) {
+  flush_receives();
+  failed(failure);
+}
+
+void DatagramQp::flush_receives() {
+  for (; !receives_.empty(); receives_.pop()) {
+    complete({.id = receives_.front().id, .status = Status::flushed, .is_receive = true});
+  }
+}
+
+}  // namespace metaroce::nic

@@ -1,0 +1,50 @@
+// A UD QP. MetaRoCE has no datagrams, so each travels as a control packet of our own type.
+#pragma once
+
+#include <vector>
+
+#include "transport/core/ring.hpp"
+#include "transport/nic/endpoint.hpp"
+#include "transport/nic/qp.hpp"
+
+namespace metaroce::nic {
+
+class DatagramQp final : public Qp, public Endpoint {
+ public:
+  // It needs the worker's lock.
+  DatagramQp(const metaroce_shim_qp_init& init, Worker& worker);
+  ~DatagramQp() override;
+
+  int modify(const ibv_qp_attr& attr, int mask, const metaroce_shim_path* path) override;
+
+  void receive(const wire::Packet& packet, const wire::Route& route, Time now, core::Output& output) override;
+  void transmit(Time now, core::Output& output, uint32_t budget) override;
+  // Nothing holds a datagram back, so it never waits for a turn.
+  bool can_send() const override { return false; }
+  const core::Counters& counters() const override { return counters_; }
+  const std::string& interface() const override { return nic.interface; }
+  monitor::QpReport report() const override;
+
+ private:
+  struct Send {
+    core::SendWork work;
+    metaroce_shim_path path;
+    uint32_t qp;
+    uint32_t qkey;
+  };
+
+  bool allows(const ibv_send_wr& request) const override;
+  void submit(const ibv_send_wr& request) override;
+  void submit(const ibv_recv_wr& request, unsigned flags) override;
+  core::Status send(const Send& message, Time now, core::Output& output);
+  void fail(core::Failure failure);
+  void flush_receives();
+
+  core::Ring<Send> sends_;
+  core::Ring<core::ReceiveWork> receives_;
+  std::vector<std::byte> payload_;
+  core::Counters counters_;
+  const uint16_t entropy_;
+};
+
+}  // namespace metaroce::nic

@@ -1,0 +1,233 @@
+#include "transport/nic/engine.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <optional>
+
+#include "transport/nic/controllers.hpp"
+#include "transport/os/guard.hpp"
+#include "transport/os/system.hpp"
+
+namespace metaroce::nic {
+namespace {
+
+// Further threads take only the first slots, so that there is always room for 128 processes and more.
+constexpr unsigned slots_for_threads = 96;
+constexpr unsigned cores_for_thread = 8, most_by_default = 4;
+
+// Never destroyed: the engine's threads may still run while the program exits.
+struct Registry {
+  std::mutex mutex;
+  std::weak_ptr<Engine> engine;
+  Engine* running = nullptr;
+};
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+struct Owner {
+  ~Owner() {
+    if (!engine) return;
+    engine.reset();
+    const std::lock_guard lock(registry().mutex);
+    registry().running = nullptr;
+  }
+
+  std::optional<Engine> engine;
+};
+
+// The peer of a program that exits without a word is still owed its last ack.
+[[gnu::destructor]] void wind_up() {
+  std::shared_ptr<Engine> engine;
+  if (const std::unique_lock lock(registry().mutex, std::try_to_lock); lock)
+    engine = registry().engine.lock();
+  for (unsigned i = 0; engine != nullptr && i < engine->worker_count(); ++i) engine->worker(i).wind_up();
+}
+
+std::vector<netdev::Interface> interfaces_for(const settings::Settings& settings) {
+  return netdev::list_interfaces(netdev::Speeds::ask, settings.framing());
+}
+
+unsigned threads_for(const settings::Settings& settings) {
+  if (settings.link == "dpdk") return 1;  // Its ports have one queue.
+  if (settings.threads != 0) return settings.threads;
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
+  return std::clamp<unsigned>(CPU_COUNT(&cores) / cores_for_thread, 1, most_by_default);
+}
+
+}  // namespace
+
+std::shared_ptr<Engine> Engine::get() {
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
+                     [] {
+                       Registry& child = registry();
+                       if (child.running != nullptr) child.running->is_inherited_ = true;
+                       child.running = nullptr;
+                       child.engine.reset();
+                       child.mutex.unlock();
+                     });
+
+  Registry& known = registry();
+  std::unique_lock lock(known.mutex);
+  // A process holds its slots through one group at a time, so an engine that is ending must be gone first.
+  while (known.running != nullptr) {
+    if (auto engine = known.engine.lock()) return engine;
+    lock.unlock();
+    std::this_thread::yield();
+    lock.lock();
+  }
+  const auto owner = std::make_shared<Owner>();
+  known.running = &owner->engine.emplace(settings::load());
+  std::shared_ptr<Engine> engine(owner, known.running);
+  known.engine = engine;
+  return engine;
+}
+
+Engine::Engine(settings::Settings settings)
+    : settings_(std::move(settings)),
+      monitor_(monitor::Monitor::of_process(settings_)),
+      group_(settings_.udp_port),
+      retry_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)),
+      ports_(std::make_shared<Ports>(Ports{interfaces_for(settings_), settings_.drained})),
+      wanted_workers_(std::min(threads_for(settings_), max_workers)) {
+  find_controller(settings_.profile.controller);
+  for (const settings::NamedProfile& named : settings_.profiles) find_controller(named.profile.controller);
+  if (!retry_) throw os::system_error("make the engine's timer");
+  os::guard::install();
+
+  auto first = make_worker(link::max_slots);
+  if (first == nullptr) {
+    throw os::Error(EBUSY, std::to_string(link::max_slots) + " processes already share UDP port " +
+                               std::to_string(settings_.udp_port) + "; end some, or set another `udp_port`");
+  }
+  first->watch(group_.rendezvous(), [this] { group_.admit(); });
+  for (const int news : {watch_.descriptor(), retry_.get()}) first->watch(news, [this] { refresh_ports(); });
+  source_.emplace(monitor_, [this](monitor::Report& report) { add_figures(report); });
+  monitor_.log()("took slot %u of UDP port %u", first->board().slot(), settings_.udp_port);
+  const std::lock_guard lock(mutex_);
+  add_worker(std::move(first));
+}
+
+// The first worker's thread looks at the others, so it ends before them.
+Engine::~Engine() { workers_[0]->stop(); }
+
+std::unique_ptr<Worker> Engine::make_worker(unsigned slot_limit) {
+  const auto slot = group_.claim(slot_limit);
+  if (!slot) return nullptr;
+  auto worker = std::make_unique<Worker>(worker_count_, settings_, group_, *slot);
+  worker->board().set_ports(ports_);
+  return worker;
+}
+
+void Engine::add_worker(std::unique_ptr<Worker> worker) {
+  worker->start();
+  workers_[worker_count_] = std::move(worker);
+  ++worker_count_;
+}
+
+Worker& Engine::choose_worker() {
+  const std::lock_guard lock(mutex_);
+  if (qps_made_ % wanted_workers_ == worker_count_) {
+    if (auto worker = make_worker(slots_for_threads)) {
+      add_worker(std::move(worker));
+    } else {
+      wanted_workers_ = worker_count_;
+    }
+  }
+  return *workers_[qps_made_++ % wanted_workers_];
+}
+
+Worker* Engine::worker_of(uint32_t qp) {
+  for (unsigned i = 0; i < worker_count_; ++i) {
+    if (workers_[i]->board().slot() == link::slot_of(qp & number_mask)) return workers_[i].get();
+  }
+  return nullptr;
+}
+
+void Engine::offer_receive(uint32_t qp) {
+  Worker& worker = *worker_of(qp);
+  const auto lock = worker.lock();
+  if (Endpoint* const endpoint = worker.board().find(qp & number_mask)) {
+    endpoint->offer_receive(qp >> number_bits);
+    worker.board().touch(*endpoint);
+    worker.finish_call();
+  }
+}
+
+void Engine::attach(metaroce_shim_nic& nic) {
+  const std::lock_guard lock(mutex_);
+  // The interface may be newer than the last event that the thread has seen.
+  if (ports_->named(nic.interface) == nullptr) publish({interfaces_for(settings_), ports_->drained});
+  const netdev::Interface* const interface = ports_->named(nic.interface);
+  if (interface == nullptr)
+    throw os::Error(ENODEV, "there is no interface " + nic.interface + "; see `ip link`");
+  workers_[0]->board().link().require(*interface);
+  nic.index = interface->index;
+  nics_.push_back(&nic);
+}
+
+void Engine::detach(metaroce_shim_nic& nic) {
+  const std::lock_guard lock(mutex_);
+  std::erase(nics_, &nic);
+}
+
+std::shared_ptr<const Ports> Engine::ports() {
+  const std::lock_guard lock(mutex_);
+  return ports_;
+}
+
+void Engine::drain(const wire::Address& local, bool drained) {
+  const std::lock_guard lock(mutex_);
+  Ports ports = *ports_;
+  std::erase_if(ports.drained, [&](const wire::Prefix& prefix) { return prefix.contains(local); });
+  if (drained) ports.drained.push_back({local, 128});
+  publish(std::move(ports));
+}
+
+void Engine::refresh_ports() {
+  try {
+    uint64_t rings = 0;
+    if (!watch_.changed() && read(retry_.get(), &rings, sizeof rings) < 0) return;
+    auto interfaces = interfaces_for(settings_);
+    const std::lock_guard lock(mutex_);
+    if (interfaces != ports_->interfaces) publish({std::move(interfaces), ports_->drained});
+  } catch (const std::exception&) {
+    // Out of memory or descriptors. Meanwhile timeouts still find a dead plane.
+    const itimerspec soon{.it_value = {.tv_nsec = 100'000'000}};
+    timerfd_settime(retry_.get(), 0, &soon, nullptr);
+    const auto lock = workers_[0]->lock();
+    ++workers_[0]->board().counters().drop_no_memory;
+  }
+}
+
+void Engine::publish(Ports ports) {
+  const auto before = std::exchange(ports_, std::make_shared<const Ports>(std::move(ports)));
+  if (monitor_.log()) log_changes(*before, *ports_);
+  for (unsigned i = 0; i < worker_count_; ++i) {
+    const auto lock = workers_[i]->lock();
+    workers_[i]->board().set_ports(ports_);
+    workers_[i]->finish_call();
+  }
+  const netdev::Interface gone;
+  for (const metaroce_shim_nic* nic : nics_) {
+    const auto state_in = [&](const Ports& known) -> const netdev::Interface& {
+      const netdev::Interface* const interface = known.named(nic->interface);
+      return interface != nullptr ? *interface : gone;
+    };
+    const netdev::Interface& was = state_in(*before);
+    const netdev::Interface& is = state_in(*ports_);
+    if (was.carrier != is.carrier)
+      nic->raise(is.carrier ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, nullptr);
+    if (was.addresses != is.addresses) nic->raise(IBV_EVENT_GID_CHANGE, nullptr);
+  }
+}
+
+}  // namespace metaroce::nic

@@ -1,0 +1,82 @@
+// The software NIC of one process, shared by all of its open devices.
+//
+// Locks are taken in this order: the engine's, a worker's, and last that of a CQ, an SRQ or the windows.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "transport/nic/keys.hpp"
+#include "transport/nic/nic.hpp"
+#include "transport/nic/worker.hpp"
+
+namespace metaroce::nic {
+
+class Engine {
+ public:
+  static constexpr unsigned max_workers = 64;
+
+  // Starts it, if no device is open. Throws settings::Error and os::Error.
+  static std::shared_ptr<Engine> get();
+  explicit Engine(settings::Settings settings);
+  ~Engine();
+
+  // In a forked child the threads are gone and any lock may be held, so nothing here may be touched.
+  bool is_inherited() const { return is_inherited_; }
+  const settings::Settings& settings() const { return settings_; }
+
+  // An open device gets the events of its port.
+  void attach(metaroce_shim_nic& nic);
+  void detach(metaroce_shim_nic& nic);
+  std::shared_ptr<const Ports> ports();
+  void drain(const wire::Address& local, bool drained);
+
+  unsigned worker_count() const { return worker_count_; }
+  Worker& worker(unsigned index) { return *workers_[index]; }
+  // For a new QP; and that of an existing one, if it is this process's.
+  Worker& choose_worker();
+  Worker* worker_of(uint32_t qp);
+  void offer_receive(uint32_t qp);
+
+  // On the data path, under a worker's lock.
+  Keys& keys() { return keys_; }
+  // Runs `change(keys)` with every worker stopped.
+  template <class Change>
+  auto change_keys(Change change) {
+    const std::lock_guard lock(mutex_);
+    std::array<std::unique_lock<os::YieldingMutex>, max_workers> stopped;
+    for (unsigned i = 0; i < worker_count_; ++i) stopped[i] = workers_[i]->lock();
+    return change(keys_);
+  }
+
+ private:
+  std::unique_ptr<Worker> make_worker(unsigned slot_limit);
+  void add_worker(std::unique_ptr<Worker> worker);
+  void refresh_ports();
+  void publish(Ports ports);
+  void add_figures(monitor::Report& report);
+  void log_changes(const Ports& before, const Ports& after) const;
+
+  const settings::Settings settings_;
+  monitor::Monitor& monitor_;
+  bool is_inherited_ = false;
+  link::PortGroup group_;
+  netdev::InterfaceWatch watch_;
+  os::Fd retry_;  // A timer, for when the interfaces could not be read.
+  Keys keys_;
+
+  std::mutex mutex_;
+  std::shared_ptr<const Ports> ports_;
+  std::vector<metaroce_shim_nic*> nics_;
+  unsigned wanted_workers_;
+  unsigned qps_made_ = 0;
+  std::atomic<unsigned> worker_count_{0};
+  std::array<std::unique_ptr<Worker>, max_workers> workers_;
+  // Last, so that it ends while the workers still have their figures.
+  std::optional<monitor::Monitor::Source> source_;
+};
+
+}  // namespace metaroce::nic

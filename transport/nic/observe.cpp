@@ -1,0 +1,151 @@
+// All that the engine tells the monitor: its figures, and its changes of state.
+#include <algorithm>
+#include <array>
+#include <functional>
+
+#include "transport/nic/datagram_qp.hpp"
+#include "transport/nic/engine.hpp"
+#include "transport/nic/tag_qp.hpp"
+
+namespace metaroce::nic {
+namespace {
+
+const char* name_of(ibv_qp_state state) {
+  constexpr std::array names{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+  return state < names.size() ? names[state] : "?";
+}
+
+// Null for what is no news.
+const char* reason_for(core::Status status) {
+  using enum core::Status;
+  switch (status) {
+    case success:
+    case flushed:
+      return nullptr;
+    case local_length:
+      return "the message is too long";
+    case local_protection:
+      return "its lkey does not cover its memory, or that is unmapped";
+    case local_access:
+      return "the peer's write with immediate was not allowed";
+    case bind_error:
+      return "the key cannot be bound or invalidated";
+    case bad_response:
+      return "the response does not fit the request";
+    case remote_invalid_request:
+      return "the peer calls it invalid, as for a short receive or another path MTU";
+    case remote_access:
+      return "the peer refuses its rkey, address or access";
+    case remote_operation:
+      return "the peer's QP has failed";
+    case retry_exceeded:
+      return "the retry limit passed, with the peer silent or its QP not ready";
+    case rnr_retry_exceeded:
+      return "the peer posted no receive in time";
+    case work_timeout:
+      return "it outlasted `wqe_timeout`";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void Engine::add_figures(monitor::Report& report) {
+  for (unsigned i = 0; i < worker_count_; ++i) {
+    const auto lock = workers_[i]->lock();
+    workers_[i]->board().add_figures(report);
+  }
+  std::ranges::sort(report.qps, {}, &monitor::QpReport::number);
+}
+
+void Switchboard::add_figures(monitor::Report& report) const {
+  report.add(link_->counters());
+  std::ranges::transform(report.controller_counters, nic_.controller_counters,
+                         report.controller_counters.begin(), std::plus());
+  report.devices[""] += counters_;
+  for (const auto& [interface, counters] : removed_) report.devices[interface] += counters;
+  report.qps.reserve(report.qps.size() + endpoints_.size());
+  for (const auto& [number, endpoint] : endpoints_) {
+    report.devices[endpoint->interface()] += endpoint->counters();
+    report.qps.push_back(endpoint->report());
+  }
+}
+
+void Switchboard::remember(const Endpoint& endpoint) noexcept {
+  try {
+    if (monitor_.remembers_qps()) monitor_.remember(endpoint.report());
+  } catch (const std::bad_alloc&) {
+    ++counters_.drop_no_memory;
+  }
+}
+
+monitor::QpReport ConnectedQp::report() const {
+  auto report = monitor::QpReport::of(connection_);
+  report.interface = interface();
+  report.state = name_of(tags_.front()->state());
+  return report;
+}
+
+monitor::QpReport DatagramQp::report() const {
+  return {.interface = interface(),
+          .type = "UD",
+          .state = name_of(attr_.qp_state),
+          .number = number(),
+          .counters = counters_};
+}
+
+void Engine::log_changes(const Ports& before, const Ports& after) const {
+  const monitor::Log& log = monitor_.log();
+  for (const netdev::Interface& was : before.interfaces) {
+    if (after.named(was.name) == nullptr) log("%s is gone", was.name.c_str());
+  }
+  for (const netdev::Interface& is : after.interfaces) {
+    const netdev::Interface* const was = before.named(is.name);
+    const char* const name = is.name.c_str();
+    if (was == nullptr || was->carrier != is.carrier) log("%s is %s", name, is.carrier ? "up" : "down");
+    if (was != nullptr && was->mtu != is.mtu) log("%s has MTU %u", name, is.mtu);
+    if (was != nullptr && was->addresses != is.addresses) log("%s has other addresses", name);
+  }
+}
+
+void ConnectedQp::log_planes() {
+  if (!connection_.is_connected()) return logged_planes_.reset();
+  const core::Planes& planes = connection_.planes();
+  uint16_t working = 0;
+  for (size_t i = 0; i < planes.size(); ++i) {
+    working |= planes.is_working(i) << i;
+    if (logged_planes_ && (*logged_planes_ >> i & 1) == planes.is_working(i)) continue;
+    worker_.board().log()("QP %#x: plane %s -> %s is %s (peer %#x, path MTU %u)", number_,
+                          planes.path(i).local.to_string().c_str(), planes.path(i).remote.to_string().c_str(),
+                          planes.is_working(i) ? "in use" : "out of use", connection_.context().peer,
+                          connection_.context().mtu);
+  }
+  logged_planes_ = working;
+}
+
+void ConnectedQp::log_misfit(const wire::Path& path, uint32_t mtu) const {
+  worker_.board().log()("QP %#x: cannot connect: a path MTU of %u does not fit the interface that has %s",
+                        number_, mtu, path.local.to_string().c_str());
+}
+
+ibv_qp_state Qp::set_state(ibv_qp_state state) {
+  const ibv_qp_state before = std::exchange(attr_.qp_state, state);
+  if (before != state) worker_.board().log()("QP %#x: %s -> %s", number_, name_of(before), name_of(state));
+  return before;
+}
+
+void Qp::log_failure(core::Failure failure) const {
+  const monitor::Log& log = worker_.board().log();
+  if (failure == core::Failure::peer_invalid) log("QP %#x: the peer sent an invalid request", number_);
+  if (failure == core::Failure::peer_access)
+    log("QP %#x: the peer asked for memory that it may not have", number_);
+}
+
+void Qp::log_failure(const core::Completion& completion) const {
+  if (const char* const reason = reason_for(completion.status)) {
+    worker_.board().log()("QP %#x: a %s failed: %s", number_, completion.is_receive ? "receive" : "request",
+                          reason);
+  }
+}
+
+}  // namespace metaroce::nic

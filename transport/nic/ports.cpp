@@ -1,0 +1,117 @@
+#include "transport/nic/ports.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "transport/wire/codec.hpp"
+#include "transport/wire/planes.hpp"
+
+namespace metaroce::nic {
+namespace {
+
+// The link MTU that a path MTU needs.
+uint32_t with_headers(uint32_t mtu, const netdev::Interface& interface, bool is_v4) {
+  constexpr uint32_t udp_over_v4 = 28, udp_over_v6 = 48;
+  const wire::Framing framing = interface.framing;
+  const uint32_t packet = mtu + wire::max_overhead - (wire::has_mcrc(framing) ? 0 : wire::mcrc_size);
+  if (framing == wire::Framing::udp) return packet + (is_v4 ? udp_over_v4 : udp_over_v6);
+  return packet + wire::header_size(framing) - wire::ethernet_header_size;
+}
+
+// Verbs gives a speed as a number of lanes times the speed of one.
+struct Speed {
+  uint32_t mbps;
+  uint8_t width;
+  uint8_t lane;
+};
+constexpr auto speeds = std::to_array<Speed>({{2'500, 1, 1},
+                                              {10'000, 1, 4},
+                                              {25'000, 1, 32},
+                                              {40'000, 2, 4},
+                                              {50'000, 1, 64},
+                                              {100'000, 2, 32},
+                                              {200'000, 2, 64},
+                                              {400'000, 2, 128},
+                                              {800'000, 4, 128}});
+// For a virtual link, about what one thread moves.
+constexpr uint32_t software_mbps = 25'000;
+
+}  // namespace
+
+const netdev::Interface* Ports::named(std::string_view name) const {
+  const auto found = std::ranges::find(interfaces, name, &netdev::Interface::name);
+  return found != interfaces.end() ? &*found : nullptr;
+}
+
+const netdev::Interface* Ports::owner(const wire::Address& local, int preferred) const {
+  const netdev::Interface* found = nullptr;
+  for (const netdev::Interface& interface : interfaces) {
+    const bool has_it = std::ranges::find(interface.addresses, local) != interface.addresses.end();
+    if (has_it && (found == nullptr || interface.index == preferred)) found = &interface;
+  }
+  return found;
+}
+
+wire::Path Ports::path(const wire::Address& local, const wire::Address& remote, int preferred) const {
+  const netdev::Interface* const interface = owner(local, preferred);
+  return {local, remote, interface != nullptr ? interface->index : preferred};
+}
+
+std::vector<wire::Path> Ports::spread(const wire::Path& path, std::span<const wire::Prefix> planes) const {
+  std::vector<wire::Path> paths = wire::planes_of(path, planes);
+  for (wire::Path& each : paths) each = this->path(each.local, each.remote, each.interface);
+  return paths;
+}
+
+bool Ports::is_ready(const wire::Path& path) const {
+  const netdev::Interface* const interface = owner(path.local, path.interface);
+  const auto is_drained = [&](const wire::Prefix& prefix) { return prefix.contains(path.local); };
+  return interface != nullptr && interface->carrier && std::ranges::none_of(drained, is_drained);
+}
+
+bool Ports::carries(const wire::Path& path, uint32_t mtu) const {
+  const netdev::Interface* const interface = owner(path.local, path.interface);
+  const bool stays_here = owner(path.remote, path.interface) != nullptr;
+  return interface == nullptr || stays_here ||
+         with_headers(mtu, *interface, path.local.is_v4()) <= interface->mtu;
+}
+
+uint32_t Ports::top_speed_mbps() const {
+  uint32_t top = 0;
+  for (const netdev::Interface& interface : interfaces)
+    top = std::max(top, interface.carrier ? interface.speed_mbps : 0);
+  return top;
+}
+
+ibv_mtu active_mtu(const netdev::Interface& interface) {
+  int mtu = IBV_MTU_4096;
+  while (mtu > IBV_MTU_256 && with_headers(bytes_of(mtu), interface, false) > interface.mtu) --mtu;
+  return static_cast<ibv_mtu>(mtu);
+}
+
+ibv_port_attr describe(const netdev::Interface* interface, size_t planes) {
+  constexpr uint8_t polling = 2, disabled = 3, link_up = 5;
+  const netdev::Interface gone;
+  if (interface == nullptr) interface = &gone;
+  const uint64_t mbps =
+      interface->speed_mbps != 0 ? interface->speed_mbps * std::max<size_t>(planes, 1) : software_mbps;
+  Speed speed = speeds.front();
+  for (const Speed& faster : speeds) speed = faster.mbps <= mbps ? faster : speed;
+
+  const ibv_mtu mtu = active_mtu(*interface);
+  return {.state = interface->carrier ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+          .max_mtu = IBV_MTU_4096,
+          .active_mtu = mtu,
+          .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+          .max_msg_sz = wire::max_message_packets * bytes_of(mtu),
+          .max_vl_num = 1,
+          .active_width = speed.width,
+          .active_speed = speed.lane,
+          .phys_state = interface->carrier ? link_up
+                        : interface->up    ? polling
+                                           : disabled,
+          .link_layer = IBV_LINK_LAYER_ETHERNET,
+          .flags = IBV_QPF_GRH_REQUIRED};
+}
+
+}  // namespace metaroce::nic

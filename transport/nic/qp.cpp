@@ -1,0 +1,165 @@
+#include "transport/nic/qp.hpp"
+
+#include <utility>
+
+#include "transport/nic/engine.hpp"
+#include "transport/nic/limits.hpp"
+#include "transport/nic/translate.hpp"
+#include "transport/os/guard.hpp"
+
+namespace metaroce::nic {
+namespace {
+
+using core::Access;
+
+constexpr auto relaxed = std::memory_order_relaxed;
+
+Cq& cq_of(metaroce_shim_cq* handle) { return *static_cast<Cq*>(handle); }
+
+}  // namespace
+
+Qp::Qp(const metaroce_shim_qp_init& init, Worker& worker, uint32_t number)
+    : metaroce_shim_qp(init.pd->nic),
+      init_(init),
+      worker_(worker),
+      number_(number),
+      keys_(nic.engine->keys()) {
+  cq_of(init.send_cq).attach(worker);
+  cq_of(init.recv_cq).attach(worker);
+}
+
+// `ahead` requests of the same list are not yet posted.
+int Qp::check(const ibv_send_wr& request, uint32_t ahead) const {
+  const auto operation = operation_of(request.opcode);
+  if (attr_.qp_state < IBV_QPS_RTS || !operation || !allows(request)) return EINVAL;
+  const bool has_list = operation != core::Operation::bind && operation != core::Operation::invalidate;
+  if (has_list && (request.num_sge < 0 || std::cmp_greater(request.num_sge, init_.cap.max_send_sge)))
+    return EINVAL;
+  // Not the QP's own limit: NCCL posts more than it has asked for.
+  if (is_inline(request) && length_of(request) > max_inline_data) return EINVAL;
+  return sends_.load(relaxed) + ahead < init_.cap.max_send_wr ? 0 : ENOMEM;
+}
+
+int Qp::post_send(ibv_send_wr* list, ibv_send_wr** bad, bool all_or_none) {
+  const auto lock = worker_.lock();
+  if (all_or_none) {
+    uint32_t ahead = 0;
+    if (const int error =
+            post_each(list, bad, [&](const ibv_send_wr& request) { return check(request, ahead++); })) {
+      return error;
+    }
+  }
+  worker_.begin_post();
+  const int error = post_each(list, bad, [&](const ibv_send_wr& request) {
+    const int refusal = check(request, 0);
+    if (refusal == 0) submit(request);
+    return refusal;
+  });
+  worker_.end_post();
+  return error;
+}
+
+void Qp::prepare(const ibv_send_wr& request, core::SendWork& work) {
+  translate(request, work);
+  work.request.signaled |= init_.signal_all != 0;
+  sends_.fetch_add(1, relaxed);
+  worker_.count_post(work.list.length() + work.inline_data.size());
+
+  if (attr_.qp_state == IBV_QPS_ERR) return;
+  const auto& bind = request.bind_mw;
+  if ((request.opcode == IBV_WR_BIND_MW && !keys_.bind(asker(), bind.mw->rkey, bind.rkey, bind.bind_info)) ||
+      (request.opcode == IBV_WR_LOCAL_INV && !invalidate(request.invalidate_rkey))) {
+    work.request.status = core::Status::bind_error;
+  }
+}
+
+int Qp::post_recv(ibv_recv_wr* list, unsigned flags, ibv_recv_wr** bad) {
+  const auto lock = worker_.lock();
+  const int error = post_each(list, bad, [&](const ibv_recv_wr& request) {
+    if (attr_.qp_state == IBV_QPS_RESET || init_.srq != nullptr) return EINVAL;
+    if (request.num_sge < 0 || std::cmp_greater(request.num_sge, init_.cap.max_recv_sge)) return EINVAL;
+    if (receives_.load(relaxed) >= init_.cap.max_recv_wr) return ENOMEM;
+    submit(request, flags);
+    receives_.fetch_add(1, relaxed);
+    return 0;
+  });
+  worker_.finish_call();
+  return error;
+}
+
+ibv_qp_attr Qp::query() const {
+  const auto lock = worker_.lock();
+  return attr_;
+}
+
+void Qp::wipe() {
+  cq_of(init_.send_cq).purge(sends_);
+  cq_of(init_.recv_cq).purge(receives_);
+  sends_ = receives_ = 0;
+  attr_ = {};
+  has_lost_completion_ = false;
+}
+
+std::byte* Qp::find(uint32_t key, uint64_t address, uint64_t length, Access access) {
+  const unsigned needed = access == Access::remote_read     ? IBV_ACCESS_REMOTE_READ
+                          : access == Access::remote_write  ? IBV_ACCESS_REMOTE_WRITE
+                          : access == Access::remote_atomic ? IBV_ACCESS_REMOTE_ATOMIC
+                                                            : 0;
+  if ((attr_.qp_access_flags & needed) != needed) return nullptr;
+  std::byte* const found = keys_.find(asker(), key, address, length, access);
+  if (found != nullptr || access != Access::local_write || init_.srq == nullptr) return found;
+  // A shared queue's buffers belong to its own PD.
+  return keys_.find({&static_cast<Srq*>(init_.srq)->pd(), number_}, key, address, length, access);
+}
+
+bool Qp::copy(std::byte* to, const std::byte* from, size_t size) { return os::guard::copy(to, from, size); }
+
+bool Qp::fill(const core::Blank& blank, const std::byte* from) {
+  return os::guard::run([&] { blank.fill(from); });
+}
+
+bool Qp::copy_rising(std::byte* to, const std::byte* from, size_t size) {
+  return os::guard::copy_rising(to, from, size);
+}
+
+std::optional<uint64_t> Qp::atomic(core::Operation operation, std::byte* target, uint64_t operand,
+                                   uint64_t compare) {
+  return operation == core::Operation::fetch_add ? os::guard::fetch_add(target, operand)
+                                                 : os::guard::compare_swap(target, compare, operand);
+}
+
+bool Qp::invalidate(uint32_t key) { return keys_.invalidate(asker(), key); }
+
+void Qp::complete(const core::Completion& completion) {
+  if (!completion.signaled && completion.status == core::Status::success) {
+    sends_.fetch_sub(1, relaxed);
+    return;
+  }
+  ibv_wc wc = translate(completion);
+  wc.src_qp = attr_.dest_qp_num;
+  deliver(wc, completion);
+}
+
+void Qp::deliver(ibv_wc wc, const core::Completion& completion) {
+  wc.qp_num = number_;
+  if (wc.status != IBV_WC_SUCCESS) log_failure(completion);
+  const bool pushed = completion.is_receive ? cq_of(init_.recv_cq).push(wc, receives_, completion.solicited)
+                                            : cq_of(init_.send_cq).push(wc, sends_, false);
+  if (!pushed && !std::exchange(has_lost_completion_, true)) raise(IBV_EVENT_QP_FATAL);
+}
+
+void Qp::failed(core::Failure failure) {
+  log_failure(failure);
+  set_state(IBV_QPS_ERR);
+  attr_.sq_draining = 0;
+  if (failure == core::Failure::peer_invalid) raise(IBV_EVENT_QP_REQ_ERR);
+  if (failure == core::Failure::peer_access) raise(IBV_EVENT_QP_ACCESS_ERR);
+  if (failure == core::Failure::fatal) raise(IBV_EVENT_QP_FATAL);
+  if (init_.srq != nullptr) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+bool Qp::draw(core::ReceiveWork& work, uint32_t needed) {
+  return static_cast<Srq*>(init_.srq)->draw(work, needed, number_);
+}
+
+}  // namespace metaroce::nic

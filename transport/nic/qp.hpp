@@ -1,0 +1,71 @@
+// What verbs calls a QP: a send queue and a receive queue, with their CQs and their view of memory.
+// On a connection it is one tag (§10.6.2).
+#pragma once
+
+#include <string_view>
+
+#include "transport/core/host.hpp"
+#include "transport/nic/cq.hpp"
+#include "transport/nic/keys.hpp"
+#include "transport/nic/srq.hpp"
+
+namespace metaroce::nic {
+
+class Worker;
+
+class Qp : public metaroce_shim_qp, public core::TagHost {
+ public:
+  uint32_t number() const { return number_; }
+  Worker& worker() const { return worker_; }
+
+  // These take the worker's lock.
+  int post_send(ibv_send_wr* list, ibv_send_wr** bad, bool all_or_none);
+  int post_recv(ibv_recv_wr* list, unsigned flags, ibv_recv_wr** bad);
+  ibv_qp_attr query() const;
+  virtual int modify(const ibv_qp_attr& attr, int mask, const metaroce_shim_path* path) = 0;
+
+  std::byte* find(uint32_t key, uint64_t address, uint64_t length, core::Access access) override;
+  bool copy(std::byte* to, const std::byte* from, size_t size) override;
+  bool fill(const core::Blank& blank, const std::byte* from) override;
+  bool copy_rising(std::byte* to, const std::byte* from, size_t size) override;
+  std::optional<uint64_t> atomic(core::Operation operation, std::byte* target, uint64_t operand,
+                                 uint64_t compare) override;
+  bool invalidate(uint32_t key) override;
+  void complete(const core::Completion& completion) override;
+  void failed(core::Failure failure) override;
+  bool draw(core::ReceiveWork& work, uint32_t needed) override;
+
+ protected:
+  Qp(const metaroce_shim_qp_init& init, Worker& worker, uint32_t number);
+
+  // These run under the worker's lock, as does all that the core calls.
+  virtual bool allows(const ibv_send_wr& request) const = 0;
+  virtual void submit(const ibv_send_wr& request) = 0;
+  virtual void submit(const ibv_recv_wr& request, unsigned flags) = 0;
+
+  // Returns the state before.
+  ibv_qp_state set_state(ibv_qp_state state);
+  void prepare(const ibv_send_wr& request, core::SendWork& work);
+  void deliver(ibv_wc wc, const core::Completion& completion);
+  void raise(ibv_event_type type) const { nic.raise(type, init_.cookie); }
+  // Forgets every attribute, and the completions that were not polled.
+  void wipe();
+
+  const metaroce_shim_qp_init init_;
+  Worker& worker_;
+  ibv_qp_attr attr_{};
+
+ private:
+  int check(const ibv_send_wr& request, uint32_t ahead) const;
+  void log_failure(core::Failure failure) const;
+  void log_failure(const core::Completion& completion) const;
+  Asker asker() const { return {init_.pd, number_}; }
+
+  const uint32_t number_;
+  Keys& keys_;
+  Occupancy sends_{0};
+  Occupancy receives_{0};
+  bool has_lost_completion_ = false;
+};
+
+}  // namespace metaroce::nic
