@@ -22,6 +22,7 @@ PRODUCTS = ["bin", "lib", "libexec", "share", "tests/bin", "tests/lib"]
 def pytest_addoption(parser):
     parser.addoption("--conda", action="store_true", help="also run the tests that fetch from conda-forge")
     parser.addoption("--slow", action="store_true", help="also run the tests that take long")
+    parser.addoption("--long", action="store_true", help="also run the tests that take minutes")
 
 
 def pytest_configure():
@@ -36,6 +37,8 @@ def pytest_configure():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("takes long: run scripts/test --all")
+    if item.get_closest_marker("long") and not item.config.getoption("--long"):
+        pytest.skip("takes minutes: run scripts/test --long")
     if item.get_closest_marker("conda"):
         if not item.config.getoption("--conda"):
             pytest.skip("needs conda-forge: run scripts/test --all")

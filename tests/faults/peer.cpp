@@ -9,7 +9,7 @@
 #include <iostream>
 #include <thread>
 
-#include "tests/verbs/fixture.hpp"
+#include "tools/check-backend/fixture.hpp"
 
 using namespace metaroce::test;
 

@@ -37,7 +37,7 @@ PyObject* start() {
   expect(!PyStatus_Exception(Py_InitializeFromConfig(&config)), "Python does not start");
   PyConfig_Clear(&config);
   for (const char* folder :
-       {SOURCE_DIR "/tools/python", SOURCE_DIR "/tests/check", SOURCE_DIR "/tests/fuzz"}) {
+       {SOURCE_DIR "/tests/support", SOURCE_DIR "/tests/check", SOURCE_DIR "/tests/fuzz"}) {
     PyList_Insert(PySys_GetObject("path"), 0, PyUnicode_FromString(folder));
   }
   PyObject* const module = checked(PyImport_ImportModule("capture_fuzzer"));

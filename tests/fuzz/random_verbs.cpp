@@ -14,7 +14,7 @@
 
 #include "tests/fuzz/input.hpp"
 #include "tests/fuzz/test_host.hpp"
-#include "tests/verbs/fixture.hpp"
+#include "tools/check-backend/fixture.hpp"
 #include "tools/sim/random.hpp"
 #include "transport/wire/codec.hpp"
 

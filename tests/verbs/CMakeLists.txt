@@ -4,8 +4,6 @@ set(subjects
   send send_batch srq stacked tags threads unordered window)
 list(TRANSFORM subjects APPEND _test.cpp OUTPUT_VARIABLE sources)
 
-add_library(verbs_fixture STATIC fixture.cpp)
-target_link_libraries(verbs_fixture PUBLIC metaroce_provider Threads::Threads)
 metaroce_test_program(verbs SOURCES ${sources} LIBRARIES verbs_fixture)
 add_dependencies(verbs_test metaroce metaroce_verbs_backend)
 add_dependencies(unit_tests verbs_test)

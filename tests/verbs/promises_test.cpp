@@ -1,5 +1,5 @@
 // Run under loss and reordering, with `rc_ordering` on and then off.
-#include "tests/verbs/promises.hpp"
+#include "tools/check-backend/promises.hpp"
 
 #include "tests/verbs/test_case.hpp"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tests/support/catch.hpp"
-#include "tests/verbs/fixture.hpp"
+#include "tools/check-backend/fixture.hpp"
 
 namespace metaroce::test {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "tests/verbs/fixture.hpp"
+#include "tools/check-backend/fixture.hpp"
 
 #define EXPECT(condition) ((condition) ? void() : throw std::runtime_error("expected " #condition))
 

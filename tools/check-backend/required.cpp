@@ -2,8 +2,8 @@
 #include <array>
 #include <future>
 
-#include "tests/verbs/promises.hpp"
 #include "tools/check-backend/check.hpp"
+#include "tools/check-backend/promises.hpp"
 
 namespace metaroce::test {
 namespace {

@@ -3,7 +3,7 @@
 // other must be given on its standard input, and runs until that input ends.
 #include <iostream>
 
-#include "tests/verbs/fixture.hpp"
+#include "tools/check-backend/fixture.hpp"
 
 using namespace metaroce::test;
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "tests/verbs/fixture.hpp"
+#include "tools/check-backend/fixture.hpp"
 
 namespace metaroce::test::promises {
 

@@ -1,4 +1,4 @@
-// Verbs objects that clean up after themselves, on the host that on_test_host describes.
+// Verbs objects that clean up after themselves. Default names and addresses are the test host's.
 // Helpers throw when a call fails, so they can be used from any thread.
 #pragma once
 

@@ -1,4 +1,4 @@
-"""The agent's process, and its line protocol (tools/check-agent)."""
+"""The agent's process, and its line protocol (tools/check/agent)."""
 
 import contextlib
 import ipaddress

@@ -1,4 +1,4 @@
-#include "tests/verbs/fixture.hpp"
+#include "tools/check-backend/fixture.hpp"
 
 #include <arpa/inet.h>
 #include <poll.h>
