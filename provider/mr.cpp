@@ -18,13 +18,19 @@ struct Mr : verbs_mr {
 void check_region(const Context& context, const metaroce_shim_region& region) {
   constexpr unsigned changes_memory = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
   constexpr unsigned known = changes_memory | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
-                             IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB;
+                             IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB |
+                             IBV_ACCESS_RELAXED_ORDERING;
   require((region.access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
   require((region.access & ~known) == 0);
   require(!(region.access & changes_memory) || (region.access & IBV_ACCESS_LOCAL_WRITE));
   require(region.length <= context.limits.device.max_mr_size);
   require(region.length <= UINTPTR_MAX - reinterpret_cast<uintptr_t>(region.address));
   require(region.length == 0 || region.length - 1 <= UINT64_MAX - region.iova);
+}
+
+// Of the flags that a device may ignore, we know one.
+unsigned without_ignored(unsigned access) {
+  return access & (~unsigned{IBV_ACCESS_OPTIONAL_RANGE} | IBV_ACCESS_RELAXED_ORDERING);
 }
 
 uint64_t first_address(uint64_t iova, unsigned access) { return access & IBV_ACCESS_ZERO_BASED ? 0 : iova; }
@@ -34,7 +40,8 @@ template <typename Enter>
 Mr* make_mr(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access, Enter enter) {
   Context& context = context_of(pd->context);
   auto mr = std::make_unique<Mr>();
-  mr->region = {sizeof mr->region, access, pd_of(pd).nic_pd, address, length, first_address(iova, access)};
+  mr->region = {sizeof mr->region,          without_ignored(access), pd_of(pd).nic_pd, address, length,
+                first_address(iova, access)};
   check_region(context, mr->region);
   mr->quota = Use(context.mrs, context.limits.device.max_mr);
   mr->pd_use = Use(pd_of(pd).users);
@@ -51,7 +58,7 @@ ibv_mr* reg_mr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int acce
 ibv_mr* reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access) {
   const auto enter = context_of(pd->context).shim.register_dmabuf;
   require(enter, EOPNOTSUPP);
-  Mr* mr = make_mr(pd, nullptr, length, iova, access & ~IBV_ACCESS_OPTIONAL_RANGE,
+  Mr* mr = make_mr(pd, nullptr, length, iova, access,
                    [&](const metaroce_shim_region* region, metaroce_shim_keys* keys) {
                      return enter(region, fd, offset, keys);
                    });
@@ -80,8 +87,7 @@ int rereg_mr(verbs_mr* verbs, int flags, ibv_pd* pd, void* address, size_t lengt
     require(pd && pd->context == mr.mr.context);
     region.pd = pd_of(pd).nic_pd;
   }
-  // Unlike at registration, libibverbs leaves in the flags that a device may ignore.
-  if (flags & IBV_REREG_MR_CHANGE_ACCESS) region.access = access & ~IBV_ACCESS_OPTIONAL_RANGE;
+  if (flags & IBV_REREG_MR_CHANGE_ACCESS) region.access = without_ignored(access);
   if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
     region.address = address;
     region.length = length;

@@ -49,7 +49,8 @@ struct verbs_device {
   int references;
   void* list[2];
   verbs_sysfs_dev* sysfs;
-  uint64_t core_support;
+  // Without this bit, libibverbs takes IBV_ACCESS_RELAXED_ORDERING out of every registration.
+  uint64_t core_support = IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
 };
 
 struct verbs_device_ops {

@@ -152,7 +152,11 @@ void Carrier::receive(const std::function<void(const Peer&, const Message&)>& de
     post_receive(done.wr_id);
     if (done.status != IBV_WC_SUCCESS || done.byte_len < sizeof(ibv_grh)) continue;
     const auto message = decode(std::span(buffer).first(done.byte_len).subspan(sizeof(ibv_grh)));
-    if (message) deliver(sender_of(buffer.data(), done.src_qp), *message);
+    // One that fails is as good as lost, and must not hold up those behind it.
+    kernel_abi::as_system_call([&] {
+      if (message) deliver(sender_of(buffer.data(), done.src_qp), *message);
+      return 0;
+    });
   }
 }
 

@@ -216,3 +216,32 @@ TEST_CASE_METHOD(Channel, "connect until input ends", "[.]") {
   std::cin.get();
   std::exit(0);
 }
+
+TEST_CASE_METHOD(Pair, "a listener outlives datagrams of any length and content") {
+  const Id listener = server.listen({"0.0.0.0"});
+  const Id sender = client.resolve({"10.0.0.1", port_of(listener)}, RDMA_PS_UDP);
+  ibv_qp_init_attr init{
+      .cap = {.max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1}, .qp_type = IBV_QPT_UD, .sq_sig_all = 1};
+  REQUIRE(rdma_create_qp(sender.get(), nullptr, &init) == 0);
+  std::vector<uint8_t> bytes(4096);
+  const std::unique_ptr<ibv_mr, int (*)(ibv_mr*)> region(
+      ibv_reg_mr(sender->pd, bytes.data(), bytes.size(), 0), ibv_dereg_mr);
+  ibv_ah_attr route{.grh = {.dgid = sender->route.addr.addr.ibaddr.dgid}, .is_global = 1, .port_num = 1};
+  const std::unique_ptr<ibv_ah, int (*)(ibv_ah*)> address(ibv_create_ah(sender->pd, &route), ibv_destroy_ah);
+  REQUIRE((region && address));
+
+  for (uint32_t length = 0; length <= bytes.size(); length += length < 320 ? 1 : 59) {
+    std::ranges::fill(bytes, length);
+    ibv_sge data{reinterpret_cast<uintptr_t>(bytes.data()), length, region->lkey};
+    ibv_send_wr work{.sg_list = &data, .num_sge = 1, .opcode = IBV_WR_SEND}, *bad = nullptr;
+    work.wr.ud = {address.get(), 0x8000'0000 | port_of(listener), 0x004d434d};
+    REQUIRE(ibv_post_send(sender->qp, &work, &bad) == 0);
+    ibv_wc sent{};
+    while (ibv_poll_cq(sender->send_cq, 1, &sent) == 0) {
+    }
+    REQUIRE(sent.status == IBV_WC_SUCCESS);
+  }
+  const Id connecting = client.resolve({"10.0.0.1", port_of(listener)});
+  REQUIRE(connect(connecting) == 0);
+  establish(connecting);
+}

@@ -53,13 +53,30 @@ TEST_CASE("A datagram with the wrong Q_Key is dropped", "[datagram]") {
   CHECK(rig.responder.done().byte_len == grh_size + 2);
 }
 
-TEST_CASE("A datagram must fit the MTU and its receive", "[datagram]") {
+TEST_CASE("A datagram that is too long for the next receive is dropped, and leaves it", "[datagram]") {
   const Datagrams rig;
-  rig.responder.receive({rig.remote.sge(grh_size + 99)});
-  CHECK(rig.requester.run(rig.message(100)) == IBV_WC_SUCCESS);
-  CHECK(rig.responder.next().status == IBV_WC_LOC_LEN_ERR);
-  CHECK(rig.remote.blank(grh_size + 99));
+  ibv_srq_init_attr attr{.attr = {1, 1}};
+  const Owned srq = ibv_create_srq(rig.pd, &attr);
+  const bool is_shared = GENERATE(false, true);
+  const Endpoint first(rig, {.type = IBV_QPT_UD, .srq = is_shared ? static_cast<ibv_srq*>(srq) : nullptr});
+  const Endpoint second(rig, {.type = IBV_QPT_UD, .srq = srq});
+  first.connect();
+  second.connect();
+  first.receive({rig.remote.sge(grh_size + 99)}, 5);
+  for (const size_t length : {100, 4096})
+    CHECK(rig.requester.run(rig.message(length).to(rig.ah, first.qp->qp_num)) == IBV_WC_SUCCESS);
 
+  const Endpoint& taker = is_shared ? second : first;
+  rig.requester.post(rig.message(99).to(rig.ah, taker.qp->qp_num));
+  const ibv_wc received = taker.done();
+  CHECK(received.wr_id == 5);
+  CHECK(received.byte_len == grh_size + 99);
+  CHECK(rig.remote.blank(grh_size + 99));
+  CHECK(first.state() == IBV_QPS_RTS);
+}
+
+TEST_CASE("A datagram must fit the MTU", "[datagram]") {
+  const Datagrams rig;
   CHECK(rig.requester.run(rig.message(4097)) == IBV_WC_LOC_LEN_ERR);
   CHECK(rig.requester.state() == IBV_QPS_SQE);
   CHECK(rig.requester.run(rig.message(1)) == IBV_WC_WR_FLUSH_ERR);

@@ -85,6 +85,36 @@ TEST_CASE("Falling below the limit raises one event", "[srq]") {
   CHECK(!readable(device.context->async_fd, a_while));
 }
 
+TEST_CASE("An SRQ's receives belong to its PD, and all else to the QP's", "[srq]") {
+  const Device device;
+  const Owned srq_pd = ibv_alloc_pd(device.context);
+  ibv_srq_init_attr attr{.attr = {1, 1}};
+  const Owned srq = ibv_create_srq(srq_pd, &attr);
+  const Buffer of_srq(srq_pd, 4096);
+  const Pair pair(device, {}, {.srq = srq});
+
+  SECTION("a receive in the SRQ's PD") {
+    pair.responder.receive({of_srq.sge(3000)});
+    CHECK(pair.requester.run(send(pair.local.sge(3000))) == IBV_WC_SUCCESS);
+    CHECK(of_srq.matches(pair.local, 3000));
+  }
+  SECTION("a receive in the QP's PD") {
+    pair.responder.receive({pair.remote.sge(3000)});
+    CHECK(pair.requester.run(send(pair.local.sge(3000))) == IBV_WC_REM_OP_ERR);
+    CHECK(pair.responder.next().status == IBV_WC_LOC_PROT_ERR);
+  }
+  SECTION("a request of the QP's own in the SRQ's PD") {
+    const auto opcode = GENERATE(IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_WRITE);
+    CHECK(pair.responder.run(Request(opcode, {of_srq.sge(8)}).at(pair.local)) == IBV_WC_LOC_PROT_ERR);
+    CHECK(of_srq.blank());
+  }
+  SECTION("the peer's Write to the SRQ's PD") {
+    CHECK(pair.requester.run(write(pair.local.sge(8)).at(of_srq)) == IBV_WC_REM_ACCESS_ERR);
+    CHECK(of_srq.blank());
+  }
+  CHECK(pair.remote.blank());
+}
+
 TEST_CASE("A QP in error leaves the SRQ to the others", "[srq]") {
   const Device device;
   const Owned srq = make_srq(device, 4);

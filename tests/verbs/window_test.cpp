@@ -98,6 +98,29 @@ TEST_CASE("A window of type 2", "[window]") {
   }
 }
 
+TEST_CASE("No byte moves through a window once another QP has revoked it", "[window]") {
+  const ibv_mw_type type = GENERATE(IBV_MW_TYPE_1, IBV_MW_TYPE_2);
+  const Rig control;
+  const Buffer& region = control.remote;
+  const ibv_mw_bind_info whole{region.mr, region.address(), region.size(), IBV_ACCESS_REMOTE_WRITE};
+  for (int round = 0; round < 10; ++round) {
+    const Pair pair(control, {});
+    const Owned window = ibv_alloc_mw(control.pd, type);
+    const uint32_t key = ibv_inc_rkey(window->rkey);
+    REQUIRE(pair.responder.run(Request(IBV_WR_BIND_MW).binding(window, key, whole)) == IBV_WC_SUCCESS);
+    for (int i = 0; i < 30; ++i)
+      pair.requester.post(write(pair.local.sge(region.size())).at(whole.addr, key));
+    pair.requester.done();
+
+    REQUIRE(control.responder.run(type == IBV_MW_TYPE_1
+                                      ? Request(IBV_WR_BIND_MW).binding(window, ibv_inc_rkey(key), {})
+                                      : Request(IBV_WR_LOCAL_INV).immediate(key)) == IBV_WC_SUCCESS);
+    std::fill(region.begin(), region.end(), 0);
+    for (int i = 1; i < 30; ++i) pair.requester.next();
+    REQUIRE(region.blank());
+  }
+}
+
 TEST_CASE("A bind must fit its region", "[window]") {
   Windowed rig(IBV_MW_TYPE_2);
   const Owned second_pd = ibv_alloc_pd(rig.context);

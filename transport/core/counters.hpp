@@ -69,6 +69,7 @@
   X(drop_unknown_control, "Control packets of an unknown type") \
   X(drop_datagram_qkey, "UD messages with a wrong Q_Key") \
   X(drop_datagram_no_receive, "UD messages that found no receive") \
+  X(drop_datagram_too_long, "UD messages longer than the next receive") \
   X(drop_no_memory, "Steps given up because an allocation failed")
 // clang-format on
 

@@ -52,8 +52,8 @@ bool Memory::gather(const ScatterList& list, uint64_t offset, const Blank& blank
   return true;
 }
 
-bool Memory::scatter(const ScatterList& list, uint64_t offset, wire::Bytes bytes) {
-  return walk(*this, list, offset, bytes.size(), Access::local_write,
+bool Memory::scatter(const ScatterList& list, uint64_t offset, wire::Bytes bytes, Access access) {
+  return walk(*this, list, offset, bytes.size(), access,
               [&](std::byte* to, size_t done, size_t size) { return copy(to, &bytes[done], size); });
 }
 

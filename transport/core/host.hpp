@@ -52,12 +52,14 @@ struct Nic {
   std::array<uint64_t, 64> controller_counters{};  // §6.2.3
 };
 
-enum class Access : uint8_t { local_read, local_write, remote_read, remote_write, remote_atomic };
+// `receive` is a local write to the buffer of a receive, whose key may belong to a shared queue's PD.
+enum class Access : uint8_t { local_read, local_write, remote_read, remote_write, remote_atomic, receive };
 
 // The program's memory, which may vanish at any time: whatever touches it can fail.
 class Memory {
  public:
   // Null unless the key gives that access to the whole range. The answer is not kept between packets.
+  // The four calls below touch only what the latest `find` gave, and fail if its key was revoked since.
   virtual std::byte* find(uint32_t key, uint64_t address, uint64_t length, Access access) = 0;
   virtual bool copy(std::byte* to, const std::byte* from, size_t size) = 0;
   virtual bool fill(const Blank& blank, const std::byte* from);
@@ -70,7 +72,7 @@ class Memory {
 
   // Both cover a payload's worth of the list from `offset`, which the list must have.
   bool gather(const ScatterList& list, uint64_t offset, const Blank& blank);
-  bool scatter(const ScatterList& list, uint64_t offset, wire::Bytes bytes);
+  bool scatter(const ScatterList& list, uint64_t offset, wire::Bytes bytes, Access access);
 
  protected:
   ~Memory() = default;

@@ -248,7 +248,7 @@ bool Requester::take_response(Opcode opcode, const wire::Data& data) {
                                            : context_.payload_in(entry.length, data);
   if (!payload) {
     fail(message, Status::bad_response);
-  } else if (!host_.scatter(entry.work.list, context_.offset_of(posn), *payload)) {
+  } else if (!host_.scatter(entry.work.list, context_.offset_of(posn), *payload, Access::local_write)) {
     fail(message, Status::local_protection);
   } else {
     entry.response.add(posn);

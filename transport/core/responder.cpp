@@ -143,7 +143,7 @@ void Responder::take_send(uint32_t index, Opcode opcode, const wire::Data& data)
   if (!payload || (payload->size() != data.payload.size() && !may_be_padded)) {
     return fault(index, AckStatus::invalid_request, Status::local_length);
   }
-  if (!host_.scatter(buffer, offset, *payload)) {
+  if (!host_.scatter(buffer, offset, *payload, Access::receive)) {
     return fault(index, AckStatus::operational_error, Status::local_protection);
   }
 

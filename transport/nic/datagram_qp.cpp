@@ -118,23 +118,22 @@ void DatagramQp::receive(const wire::Packet& packet, const wire::Route& route, T
     ++counters_.drop_datagram_qkey;
     return;
   }
-  if (init_.srq != nullptr && draw(receives_.spare(), 1)) receives_.push();
-  if (receives_.empty()) {
-    ++counters_.drop_datagram_no_receive;
+  const size_t length = sizeof(Grh) + control->payload.size();
+  if (const std::optional<uint64_t> room = next_receive(length); !room || *room < length) {
+    ++(room ? counters_.drop_datagram_too_long : counters_.drop_datagram_no_receive);
     return;
   }
 
   const core::ReceiveWork& work = receives_.front();
   const Grh grh = make_grh(route, wire::packet_size(*control));
   core::Completion completion{.id = work.id,
-                              .length = static_cast<uint32_t>(grh.size() + control->payload.size()),
+                              .length = static_cast<uint32_t>(length),
                               .immediate = control->datagram.immediate,
                               .is_receive = true,
                               .solicited = control->datagram.solicited,
                               .has_immediate = control->datagram.has_immediate};
-  if (completion.length > work.list.length()) {
-    completion.status = Status::local_length;
-  } else if (!scatter(work.list, 0, grh) || !scatter(work.list, grh.size(), control->payload)) {
+  if (!scatter(work.list, 0, grh, core::Access::receive) ||
+      !scatter(work.list, grh.size(), control->payload, core::Access::receive)) {
     completion.status = Status::local_protection;
   }
   receives_.pop();
@@ -147,6 +146,14 @@ void DatagramQp::receive(const wire::Packet& packet, const wire::Route& route, T
   wc.sl = route.path.local.is_v4() ? 2 : 1;
   deliver(wc, completion);
   if (completion.status != Status::success) fail(core::Failure::work);
+}
+
+std::optional<uint64_t> DatagramQp::next_receive(size_t length) {
+  if (!receives_.empty()) return receives_.front().list.length();
+  if (init_.srq == nullptr) return std::nullopt;
+  const std::optional<uint64_t> room = static_cast<Srq*>(init_.srq)->draw_if_fits(receives_.spare(), length);
+  if (room >= length) receives_.push();
+  return room;
 }
 
 void DatagramQp::fail(core::Failure failure) {

@@ -37,6 +37,8 @@ class DatagramQp final : public Qp, public Endpoint {
   void submit(const ibv_send_wr& request) override;
   void submit(const ibv_recv_wr& request, unsigned flags) override;
   core::Status send(const Send& message, Time now, core::Output& output);
+  // The size of the next receive, if there is one. An SRQ gives it up only if it holds `length` bytes.
+  std::optional<uint64_t> next_receive(size_t length);
   void fail(core::Failure failure);
   void flush_receives();
 

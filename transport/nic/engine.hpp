@@ -41,16 +41,7 @@ class Engine {
   Worker* worker_of(uint32_t qp);
   void offer_receive(uint32_t qp);
 
-  // On the data path, under a worker's lock.
   Keys& keys() { return keys_; }
-  // Runs `change(keys)` with every worker stopped.
-  template <class Change>
-  auto change_keys(Change change) {
-    const std::lock_guard lock(mutex_);
-    std::array<std::unique_lock<os::YieldingMutex>, max_workers> stopped;
-    for (unsigned i = 0; i < worker_count_; ++i) stopped[i] = workers_[i]->lock();
-    return change(keys_);
-  }
 
  private:
   std::unique_ptr<Worker> make_worker(unsigned slot_limit);

@@ -5,161 +5,235 @@
 #include <cerrno>
 #include <utility>
 
+#include "transport/nic/nic.hpp"
 #include "transport/os/system.hpp"
 
 namespace metaroce::nic {
 namespace {
 
+using core::Access;
+
 constexpr uint32_t index_of(uint32_t key) { return key >> 8; }
 
-unsigned rights_for(core::Access access) {
+unsigned rights_for(Access access) {
   switch (access) {
-    case core::Access::local_write:
+    case Access::local_write:
+    case Access::receive:
       return IBV_ACCESS_LOCAL_WRITE;
-    case core::Access::remote_read:
+    case Access::remote_read:
       return IBV_ACCESS_REMOTE_READ;
-    case core::Access::remote_write:
+    case Access::remote_write:
       return IBV_ACCESS_REMOTE_WRITE;
-    case core::Access::remote_atomic:
+    case Access::remote_atomic:
       return IBV_ACCESS_REMOTE_ATOMIC;
     default:
       return 0;
   }
 }
 
+// What a key opens.
+struct Grant {
+  std::byte* reach(uint32_t given_key, uint64_t address, uint64_t size, unsigned rights) const {
+    const uint64_t offset = address - iova;
+    const bool is_inside = address >= iova && offset <= length && size <= length - offset;
+    return given_key == key && (access & rights) == rights && is_inside ? memory + offset : nullptr;
+  }
+
+  uint32_t key = 0;
+  unsigned access = 0;
+  std::byte* memory = nullptr;
+  uint64_t iova = 0;
+  uint64_t length = 0;
+};
+
 }  // namespace
 
-std::byte* Keys::Entry::reach(uint32_t given_key, uint64_t address, uint64_t size, unsigned rights) const {
-  const uint64_t offset = address - iova;
-  const bool is_inside = address >= iova && offset <= length && size <= length - offset;
-  return given_key == key && (access & rights) == rights && is_inside ? memory + offset : nullptr;
+Binding Binding::of(const ibv_send_wr& request) {
+  const auto& [window, new_key, info] = request.bind_mw;
+  const uint32_t region_key = info.length != 0 && info.mr != nullptr ? info.mr->lkey : 0;
+  return {window->rkey, new_key, region_key, info.mw_access_flags, info.addr, info.length};
 }
 
-Keys::Entry* Keys::entry(uint32_t key) {
-  Entry* const found = place_of(key).get();
+struct Keys::Entry {
+  explicit Entry(const metaroce_shim_region& region)
+      : pd(region.pd),
+        grant{0, region.access, static_cast<std::byte*>(region.address), region.iova, region.length} {}
+  Entry(const metaroce_shim_pd* owner, ibv_mw_type type) : pd(owner), window_type(type) {}
+
+  void name(uint32_t key) {
+    index = index_of(key);
+    grant.key = key;
+  }
+  void unbind() {
+    if (region != nullptr) --region->windows;
+    region = nullptr;
+  }
+
+  const metaroce_shim_pd* const pd;
+  const int window_type = 0;  // 0 for a region.
+  uint32_t index = 0;         // The part of the key that never changes.
+  Grant grant;                // Only a window's changes.
+  uint32_t windows = 0;       // Of a region: how many are bound to it.
+  Entry* region = nullptr;    // Of a window that is bound,
+  uint32_t qp = 0;            // and for type 2, to which QP.
+};
+
+Keys::Keys() : table_(new Table(16)) {}
+
+Keys::~Keys() {
+  for (const Entry* const held : *table_) delete held;
+  delete table_;
+}
+
+std::atomic<Keys::Entry*>& Keys::place_of(uint32_t key) const {
+  Table& table = *table_;
+  return table[index_of(key) & (table.size() - 1)];
+}
+
+Keys::Entry* Keys::entry(uint32_t key) const {
+  Entry* const found = place_of(key);
   return found != nullptr && found->index == index_of(key) ? found : nullptr;
 }
 
-Keys::Entry& Keys::add(const metaroce_shim_pd* pd) {
-  if (2 * count_ >= entries_.size()) {
-    for (auto& moved : std::exchange(entries_, decltype(entries_)(2 * entries_.size()))) {
-      if (moved != nullptr) place_of(moved->key) = std::move(moved);
-    }
+void Keys::grow() {
+  auto table = std::make_unique<Table>(2 * table_.load()->size());
+  for (Entry* const held : *table_) {
+    if (held != nullptr) (*table)[held->index & (table->size() - 1)].store(held, std::memory_order_relaxed);
   }
+  {
+    const std::lock_guard lock(windows_mutex_);
+    table.reset(table_.exchange(table.release()));
+  }
+  rcu_.synchronize();
+}
+
+uint32_t Keys::add(std::unique_ptr<Entry> entry) {
+  const std::lock_guard lock(table_mutex_);
+  if (2 * count_ >= table_.load()->size()) grow();
   uint32_t key = 0;
   while (index_of(key) == 0 || place_of(key) != nullptr) {
     if (getrandom(&key, sizeof key, 0) < 0 && errno != EINTR) throw os::system_error("make a key");
   }
-  place_of(key) = std::make_unique<Entry>(Entry{.pd = pd, .index = index_of(key), .key = key});
+  entry->name(key);
+  place_of(key) = entry.release();
   ++count_;
-  return *place_of(key);
+  return key;
 }
 
-void Keys::assign(Entry& entry, const metaroce_shim_region& region) {
-  entry.pd = region.pd;
-  entry.access = region.access;
-  entry.memory = static_cast<std::byte*>(region.address);
-  entry.iova = region.iova;
-  entry.length = region.length;
-}
-
-uint32_t Keys::add_region(const metaroce_shim_region& region) {
-  Entry& added = add(region.pd);
-  assign(added, region);
-  return added.key;
-}
+uint32_t Keys::add_region(const metaroce_shim_region& region) { return add(std::make_unique<Entry>(region)); }
 
 uint32_t Keys::add_window(const metaroce_shim_pd* pd, ibv_mw_type type) {
-  Entry& added = add(pd);
-  added.window_type = type;
-  return added.key;
+  return add(std::make_unique<Entry>(pd, type));
 }
 
 int Keys::replace_region(uint32_t key, const metaroce_shim_region& region) {
-  Entry* const found = entry(key);
-  if (found == nullptr || found->window_type != 0) return EINVAL;
-  if (found->windows != 0) return EBUSY;
-  assign(*found, region);
+  auto swapped = std::make_unique<Entry>(region);
+  {
+    const std::lock_guard lock(table_mutex_), bindings(windows_mutex_);
+    const Entry* const found = entry(key);
+    if (found == nullptr || found->window_type != 0) return EINVAL;
+    if (found->windows != 0) return EBUSY;
+    swapped->name(found->grant.key);
+    swapped.reset(place_of(key).exchange(swapped.release()));
+  }
+  rcu_.synchronize();
   return 0;
 }
 
 int Keys::remove(uint32_t key) {
-  Entry* const found = entry(key);
-  if (found == nullptr) return EINVAL;
-  if (found->windows != 0) return EBUSY;
-  unbind(*found);
-  place_of(key).reset();
-  --count_;
+  std::unique_ptr<Entry> removed;
+  {
+    const std::lock_guard lock(table_mutex_), bindings(windows_mutex_);
+    Entry* const found = entry(key);
+    if (found == nullptr) return EINVAL;
+    if (found->windows != 0) return EBUSY;
+    found->unbind();
+    removed.reset(place_of(key).exchange(nullptr));
+    --count_;
+  }
+  rcu_.synchronize();
   return 0;
 }
 
 // A window is bound only within its own PD, so none is left bound to what goes.
-void Keys::remove_all(const metaroce_shim_pd* pd) {
-  for (auto& held : entries_) {
-    if (held == nullptr || held->pd != pd) continue;
-    held.reset();
+void Keys::remove_all(const metaroce_shim_nic& nic) {
+  const std::lock_guard lock(table_mutex_);
+  for (std::atomic<Entry*>& place : *table_) {
+    if (place == nullptr || &place.load()->pd->nic != &nic) continue;
+    std::unique_lock bindings(windows_mutex_);
+    const std::unique_ptr<Entry> removed(place.exchange(nullptr));
+    bindings.unlock();
     --count_;
+    rcu_.synchronize();
   }
 }
 
-std::byte* Keys::find(const Asker& asker, uint32_t key, uint64_t address, uint64_t length,
-                      core::Access access) {
+std::byte* Keys::find(const KeyedRange& range) {
+  const auto& [asker, key, access, address, length] = range;
   const Entry* const found = entry(key);
   if (found == nullptr || found->pd != asker.pd) return nullptr;
-  if (found->window_type == 0) return found->reach(key, address, length, rights_for(access));
+  const unsigned rights = rights_for(access);
+  if (found->window_type == 0) return found->grant.reach(key, address, length, rights);
 
   const std::lock_guard lock(windows_mutex_);
-  const bool is_local = access == core::Access::local_read || access == core::Access::local_write;
+  const bool is_local = (rights & ~IBV_ACCESS_LOCAL_WRITE) == 0;
   if (is_local || found->region == nullptr ||
       (found->window_type == IBV_MW_TYPE_2 && found->qp != asker.qp)) {
     return nullptr;
   }
-  return found->reach(key, address, length, rights_for(access));
+  return found->grant.reach(key, address, length, rights);
 }
 
-bool Keys::bind(const Asker& asker, uint32_t window_key, uint32_t new_key, const ibv_mw_bind_info& info) {
-  const std::lock_guard lock(windows_mutex_);
+bool Keys::is_relaxed(uint32_t key) {
+  const os::Rcu::Reader reader(rcu_);
+  const Entry* const found = entry(key);
+  return found != nullptr && found->window_type == 0 && found->grant.key == key &&
+         (found->grant.access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+}
+
+bool Keys::bind(const Asker& asker, const Binding& binding) {
+  const auto& [window_key, new_key, region_key, access, address, length] = binding;
+  std::unique_lock lock(windows_mutex_);
   Entry* const window = entry(window_key);
   if (window == nullptr || window->window_type == 0 || window->pd != asker.pd) return false;
   const bool is_type_2 = window->window_type == IBV_MW_TYPE_2;
-  if (is_type_2 && (window->region != nullptr || info.length == 0)) return false;
+  if (is_type_2 && (window->region != nullptr || length == 0)) return false;
 
   Entry* region = nullptr;
   std::byte* memory = nullptr;
-  if (info.length != 0) {
-    region = info.mr != nullptr ? entry(info.mr->lkey) : nullptr;
+  if (length != 0) {
+    region = entry(region_key);
     if (region == nullptr || region->window_type != 0 || region->pd != asker.pd) return false;
-    const bool writes = (info.mw_access_flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
+    const bool writes = (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
     const unsigned rights = IBV_ACCESS_MW_BIND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0);
-    memory = region->reach(info.mr->lkey, info.addr, info.length, rights);
+    memory = region->grant.reach(region_key, address, length, rights);
     if (memory == nullptr) return false;
     ++region->windows;
   }
-  unbind(*window);
-  window->key = (window->key & ~0xFFU) | (new_key & 0xFF);
-  window->access = info.mw_access_flags;
-  window->memory = memory;
-  window->iova = (info.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : info.addr;
-  window->length = info.length;
+  window->unbind();
+  window->grant = {.key = window->index << 8 | (new_key & 0xFF),
+                   .access = access,
+                   .memory = memory,
+                   .iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : address,
+                   .length = length};
   window->region = region;
   window->qp = asker.qp;
+  lock.unlock();
+  if (!is_type_2) rcu_.synchronize();
   return true;
 }
 
 bool Keys::invalidate(const Asker& asker, uint32_t key) {
-  const std::lock_guard lock(windows_mutex_);
+  std::unique_lock lock(windows_mutex_);
   Entry* const window = entry(key);
   if (window == nullptr || window->window_type != IBV_MW_TYPE_2 || window->pd != asker.pd ||
-      window->key != key || window->region == nullptr) {
+      window->grant.key != key || window->region == nullptr) {
     return false;
   }
-  unbind(*window);
+  window->unbind();
+  lock.unlock();
+  rcu_.synchronize();
   return true;
-}
-
-void Keys::unbind(Entry& window) {
-  if (window.region != nullptr) --window.region->windows;
-  window.region = nullptr;
 }
 
 }  // namespace metaroce::nic

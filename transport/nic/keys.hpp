@@ -1,10 +1,14 @@
 // Memory regions and windows, by their keys.
 //
 // A key is random, so that a peer cannot guess it. Its top 24 bits find the entry; a window's low byte
-// changes with each bind. The caller adds and removes entries only while every worker is stopped, which
-// is why no byte of a region is touched after it is gone. Windows change on the data path, under a lock.
+// changes with each bind.
+//
+// Each access to memory looks its key up, and runs within the same RCU section. Whatever revokes a key waits
+// for the accesses in progress, so no byte moves through it afterwards. Any thread may call anything here,
+// with or without a worker's lock.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -12,6 +16,7 @@
 
 #include "shim/metaroce_shim.h"
 #include "transport/core/host.hpp"
+#include "transport/os/rcu.hpp"
 
 namespace metaroce::nic {
 
@@ -21,45 +26,71 @@ struct Asker {
   uint32_t qp = 0;
 };
 
+// A range that is asked for through a key.
+struct KeyedRange {
+  Asker asker;
+  uint32_t key = 0;
+  core::Access access = core::Access::local_read;
+  uint64_t address = 0;
+  uint64_t length = 0;
+};
+
+// What a bind asks for. It holds no pointer, so it may wait in a queue while the window or the region goes.
+struct Binding {
+  static Binding of(const ibv_send_wr& request);
+
+  uint32_t window_key = 0;
+  uint32_t new_key = 0;
+  uint32_t region_key = 0;
+  unsigned access = 0;
+  uint64_t address = 0;
+  uint64_t length = 0;  // 0 unbinds a window of type 1.
+};
+
 class Keys {
  public:
+  Keys();
+  ~Keys();
+
   uint32_t add_region(const metaroce_shim_region& region);
   uint32_t add_window(const metaroce_shim_pd* pd, ibv_mw_type type);
   // These return 0 or an errno value.
   int replace_region(uint32_t key, const metaroce_shim_region& region);
   int remove(uint32_t key);
-  void remove_all(const metaroce_shim_pd* pd);
+  void remove_all(const metaroce_shim_nic& nic);
 
-  std::byte* find(const Asker& asker, uint32_t key, uint64_t address, uint64_t length, core::Access access);
-  bool bind(const Asker& asker, uint32_t window_key, uint32_t new_key, const ibv_mw_bind_info& info);
+  // Returns `use(memory)`, which is null unless the key gives that access to the whole range. The key stays
+  // valid meanwhile, so `use` should do no more than copy.
+  template <class Use>
+  auto with_memory(const KeyedRange& range, Use use) {
+    const os::Rcu::Reader reader(rcu_);
+    return use(find(range));
+  }
+
+  // Whether it names a region that has IBV_ACCESS_RELAXED_ORDERING. A window never does.
+  bool is_relaxed(uint32_t key);
+
+  // Neither allocates.
+  bool bind(const Asker& asker, const Binding& binding);
   bool invalidate(const Asker& asker, uint32_t key);
 
  private:
-  struct Entry {
-    const metaroce_shim_pd* pd = nullptr;
-    int window_type = 0;  // 0 for a region.
-    uint32_t index = 0;   // The part of the key that never changes.
-    uint32_t key = 0;
-    unsigned access = 0;
-    std::byte* memory = nullptr;
-    uint64_t iova = 0;
-    uint64_t length = 0;
-    uint32_t windows = 0;     // Of a region: how many are bound to it.
-    Entry* region = nullptr;  // Of a window that is bound,
-    uint32_t qp = 0;          // and for type 2, to which QP.
-
-    std::byte* reach(uint32_t given_key, uint64_t address, uint64_t size, unsigned rights) const;
-  };
-
-  std::unique_ptr<Entry>& place_of(uint32_t key) { return entries_[(key >> 8) & (entries_.size() - 1)]; }
-  Entry* entry(uint32_t key);
-  Entry& add(const metaroce_shim_pd* pd);
-  static void assign(Entry& entry, const metaroce_shim_region& region);
-  static void unbind(Entry& window);
-
+  struct Entry;
   // A power of two long and at most half full. A key is drawn until its place is free, so none collide.
-  std::vector<std::unique_ptr<Entry>> entries_{16};
+  using Table = std::vector<std::atomic<Entry*>>;
+
+  std::atomic<Entry*>& place_of(uint32_t key) const;
+  Entry* entry(uint32_t key) const;
+  std::byte* find(const KeyedRange& range);
+  uint32_t add(std::unique_ptr<Entry> entry);
+  void grow();
+
+  os::Rcu rcu_;
+  std::atomic<Table*> table_;
+  // Held to add, replace or remove an entry. The data path never takes it.
+  std::mutex table_mutex_;
   size_t count_ = 0;
+  // Covers what windows are bound to, and keeps entries and the table from going. It is held only briefly.
   std::mutex windows_mutex_;
 };
 

@@ -1,5 +1,6 @@
 #include "transport/nic/qp.hpp"
 
+#include <functional>
 #include <utility>
 
 #include "transport/nic/engine.hpp"
@@ -66,8 +67,7 @@ void Qp::prepare(const ibv_send_wr& request, core::SendWork& work) {
   worker_.count_post(work.list.length() + work.inline_data.size());
 
   if (attr_.qp_state == IBV_QPS_ERR) return;
-  const auto& bind = request.bind_mw;
-  if ((request.opcode == IBV_WR_BIND_MW && !keys_.bind(asker(), bind.mw->rkey, bind.rkey, bind.bind_info)) ||
+  if ((request.opcode == IBV_WR_BIND_MW && !keys_.bind(asker(), Binding::of(request))) ||
       (request.opcode == IBV_WR_LOCAL_INV && !invalidate(request.invalidate_rkey))) {
     work.request.status = core::Status::bind_error;
   }
@@ -106,26 +106,40 @@ std::byte* Qp::find(uint32_t key, uint64_t address, uint64_t length, Access acce
                           : access == Access::remote_atomic ? IBV_ACCESS_REMOTE_ATOMIC
                                                             : 0;
   if ((attr_.qp_access_flags & needed) != needed) return nullptr;
-  std::byte* const found = keys_.find(asker(), key, address, length, access);
-  if (found != nullptr || access != Access::local_write || init_.srq == nullptr) return found;
+  asked_ = {asker(), key, access, address, length};
   // A shared queue's buffers belong to its own PD.
-  return keys_.find({&static_cast<Srq*>(init_.srq)->pd(), number_}, key, address, length, access);
+  if (access == Access::receive && init_.srq != nullptr)
+    asked_.asker.pd = &static_cast<Srq*>(init_.srq)->pd();
+  return found_ = keys_.with_memory(asked_, std::identity());
 }
 
-bool Qp::copy(std::byte* to, const std::byte* from, size_t size) { return os::guard::copy(to, from, size); }
+// Another thread may have revoked the key since `find`.
+template <class Touch>
+bool Qp::touch_found(Touch touch) {
+  return keys_.with_memory(asked_, [&](const std::byte* memory) { return memory == found_ && touch(); });
+}
+
+bool Qp::copy(std::byte* to, const std::byte* from, size_t size) {
+  return size == 0 || touch_found([&] { return os::guard::copy(to, from, size); });
+}
 
 bool Qp::fill(const core::Blank& blank, const std::byte* from) {
-  return os::guard::run([&] { blank.fill(from); });
+  return touch_found([&] { return os::guard::run([&] { blank.fill(from); }); });
 }
 
 bool Qp::copy_rising(std::byte* to, const std::byte* from, size_t size) {
-  return os::guard::copy_rising(to, from, size);
+  return touch_found([&] { return os::guard::copy_rising(to, from, size); });
 }
 
 std::optional<uint64_t> Qp::atomic(core::Operation operation, std::byte* target, uint64_t operand,
                                    uint64_t compare) {
-  return operation == core::Operation::fetch_add ? os::guard::fetch_add(target, operand)
-                                                 : os::guard::compare_swap(target, compare, operand);
+  std::optional<uint64_t> original;
+  touch_found([&] {
+    original = operation == core::Operation::fetch_add ? os::guard::fetch_add(target, operand)
+                                                       : os::guard::compare_swap(target, compare, operand);
+    return true;
+  });
+  return original;
 }
 
 bool Qp::invalidate(uint32_t key) { return keys_.invalidate(asker(), key); }

@@ -60,9 +60,13 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
   void log_failure(core::Failure failure) const;
   void log_failure(const core::Completion& completion) const;
   Asker asker() const { return {init_.pd, number_}; }
+  template <class Touch>
+  bool touch_found(Touch touch);
 
   const uint32_t number_;
   Keys& keys_;
+  KeyedRange asked_;  // By the last `find`, which gave this:
+  std::byte* found_ = nullptr;
   Occupancy sends_{0};
   Occupancy receives_{0};
   bool has_lost_completion_ = false;

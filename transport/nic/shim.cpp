@@ -81,10 +81,7 @@ void close_nic(Nic* nic) {
     nic->engine->detach(*nic);
     // QPs use all the rest.
     std::erase_if(nic->resources, [](const auto& item) { return dynamic_cast<Qp*>(item.first) != nullptr; });
-    for (const auto& [resource, owned] : nic->resources) {
-      if (auto* const pd = dynamic_cast<Pd*>(resource))
-        nic->engine->change_keys([&](Keys& keys) { keys.remove_all(pd); });
-    }
+    nic->engine->keys().remove_all(*nic);
     delete nic;
   });
 }
@@ -100,7 +97,7 @@ int change_region(const metaroce_shim_region& region, Change change) {
   return on(region.pd->nic, [&] {
     if (!os::guard::is_mapped(region.address, region.length, (region.access & IBV_ACCESS_LOCAL_WRITE) != 0))
       return EFAULT;
-    return region.pd->nic.engine->change_keys(change);
+    return change(region.pd->nic.engine->keys());
   });
 }
 
@@ -116,14 +113,12 @@ int reregister_region(const metaroce_shim_region* region, metaroce_shim_keys* ke
 }
 
 int alloc_window(Pd* pd, ibv_mw_type type, uint32_t* key) {
-  return on(pd->nic, [&] {
-    *key = pd->nic.engine->change_keys([&](Keys& keys) { return keys.add_window(pd, type); });
-  });
+  return on(pd->nic, [&] { *key = pd->nic.engine->keys().add_window(pd, type); });
 }
 
 int free_key(Pd* pd, uint32_t key) {
   if (pd->nic.engine->is_inherited()) return 0;
-  return attempt([&] { return pd->nic.engine->change_keys([&](Keys& keys) { return keys.remove(key); }); });
+  return attempt([&] { return pd->nic.engine->keys().remove(key); });
 }
 
 int create_qp(const metaroce_shim_qp_init* init, metaroce_shim_qp** made, uint32_t* number) {

@@ -54,13 +54,25 @@ bool Srq::draw(core::ReceiveWork& work, uint32_t needed, uint32_t qp) {
     if (std::ranges::find(starved_, qp) == starved_.end()) starved_.push_back(qp);
     return false;
   }
+  take_oldest(work);
+  return true;
+}
+
+std::optional<uint64_t> Srq::draw_if_fits(core::ReceiveWork& work, uint64_t length) {
+  const std::lock_guard lock(mutex_);
+  if (queue_.empty()) return std::nullopt;
+  const uint64_t room = queue_.front().list.length();
+  if (room >= length) take_oldest(work);
+  return room;
+}
+
+void Srq::take_oldest(core::ReceiveWork& work) {
   std::swap(work, queue_.front());
   queue_.pop();
   if (queue_.size() < attr_.srq_limit) {
     attr_.srq_limit = 0;
     nic.raise(IBV_EVENT_SRQ_LIMIT_REACHED, cookie_);
   }
-  return true;
 }
 
 }  // namespace metaroce::nic

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "transport/core/ring.hpp"
@@ -22,8 +23,12 @@ class Srq final : public metaroce_shim_srq {
 
   // Takes the oldest receive if there are at least `needed`. If not, the QP is told when more are posted.
   bool draw(core::ReceiveWork& work, uint32_t needed, uint32_t qp);
+  // Returns the size of the oldest receive, if there is one. Takes it only if it holds `length` bytes.
+  std::optional<uint64_t> draw_if_fits(core::ReceiveWork& work, uint64_t length);
 
  private:
+  void take_oldest(core::ReceiveWork& work);
+
   metaroce_shim_pd& pd_;
   void* const cookie_;
   std::mutex mutex_;
