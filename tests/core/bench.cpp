@@ -68,6 +68,17 @@ void Bench::connect() {
   connection.connect(peering, now);
 }
 
+void Bench::greet() {
+  const auto bytes = wire::to_bytes({.nonce = 1,
+                                     .echo = nic.next_nonce,
+                                     .mtu = static_cast<uint16_t>(setup_.mtu),
+                                     .is_ready = true,
+                                     .orders_writes = true,
+                                     .marks_last = true});
+  give({{Opcode::control, 0, own_qp, peer_qp},
+        wire::Control{.type = wire::ControlType::hello_reply, .payload = bytes}});
+}
+
 void Bench::prepare(Request request, uint32_t length, uint8_t number) {
   local = &regions.add(length);
   request.id = next_id_++;

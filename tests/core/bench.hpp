@@ -92,10 +92,12 @@ int filling(const Region& region, size_t offset, size_t size);
 wire::Reth whole(const Region& region);
 wire::Path path(uint32_t plane);
 
-class Bench final : private Output {
+class Bench : private Output {
  public:
   explicit Bench(const Setup& setup = {});
   void connect();
+  // The peer shows itself to be one of ours.
+  void greet();
 
   // Each returns what the QP sends in answer.
   Packets post(Request request, uint32_t length, uint8_t tag = 0);

@@ -139,6 +139,7 @@ TEST_CASE("a QP in error answers with an operational NAK, and flushes, until it 
   CHECK(bench.last().status == Status::flushed);
   bench.connection.reset();
   bench.connect();
+  bench.greet();
   CHECK(fsns(bench.write(1)) == "0:0");
 }
 

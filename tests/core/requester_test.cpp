@@ -46,9 +46,12 @@ TEST_CASE("every packet but the last is full and has the same RETH") {
   }
 }
 
-TEST_CASE("a message that would wrap the POSN is refused") {
+TEST_CASE("a send that would wrap the POSN is refused, if the peer speaks only the specification") {
   Bench bench({.mtu = 256});
-  CHECK(bench.post({}, 256 * 65536 + 1).empty());
+  Seen hello = bench.post({}, 256 * 65536 + 1).at(0);
+  hello.control.type = wire::ControlType::echo_reply;
+  hello.control.payload = hello.payload;
+  CHECK(bench.give({{Opcode::control, 0, own_qp, peer_qp}, hello.control}).empty());
   CHECK(bench.last().status == Status::local_length);
 }
 

@@ -4,10 +4,10 @@ target_link_libraries(sim_models PUBLIC metaroce_sim)
 
 # The runs that measure rates, and the long-lived ones, would take a sanitizer many minutes.
 if(METAROCE_SANITIZE)
-  set(chosen --filenames-as-tags "[#properties_test]~*come round*,[#parting_test],[#paths_test]")
+  set(chosen --filenames-as-tags "[#properties_test]~*come round*,[#hazards_test],[#parting_test],[#paths_test]")
 endif()
 metaroce_unit_test(sim
-  SOURCES congestion_test.cpp parting_test.cpp paths_test.cpp properties_test.cpp workload_test.cpp
+  SOURCES congestion_test.cpp hazards_test.cpp parting_test.cpp paths_test.cpp properties_test.cpp workload_test.cpp
   LIBRARIES sim_models ${CMAKE_DL_LIBS}
   ARGUMENTS ${chosen}
 )

@@ -57,6 +57,7 @@ Stream::Stream(Fabric& fabric, End& from, End& to, const Plan& plan)
       scratch_(to.machine.regions.add(plan.longest + plan.mtu)),
       scratch_model_(scratch_.bytes),
       counter_(to.machine.regions.add(sizeof counter_model_)) {
+  scratch_.is_relaxed = random_.chance(0.5);
   from.outgoing = to.incoming = this;
   if (to.is_shared) to.machine.sharers.push_back(this);
   // Both sequences are about to wrap, or to change sign.
@@ -117,7 +118,10 @@ void Stream::post() {
     consumers_.push_back(request.id);
     const uint32_t needed = request.operation == Operation::send ? message.length : 0;
     post_receive(random_.chance(0.5) ? needed : needed + random_.below(2 * plan_.mtu));
-    if (needed != 0 && !to_.is_shared) message.remote = to_.machine.buffers.back();
+    if (needed != 0 && !to_.is_shared) {
+      message.remote = to_.machine.buffers.back();
+      watch_order(message);
+    }
   }
   from_.machine.host.post_send(from_.connection, from_.tag, work);
 }
@@ -163,10 +167,17 @@ void Stream::plan_access(Message& message) {
   request.remote_key = message.remote->key;
   request.remote_address = Region::address;
   if (is_read) message.remote->bytes = message.bytes;
+  message.remote->is_relaxed = random_.chance(0.5);
+  watch_order(message);
+}
+
+void Stream::watch_order(Message& message) {
+  if (!is_rc_) return;
   message.remote->on_store = [this, &message](size_t offset, size_t size) {
-    if (!is_rc_ || offset + size != message.length) return;
-    expect(message.remote->stored == message.length, "the last byte of an RC write came before the rest");
-    expect_placed_before(message.request.id);
+    const bool is_last = message.request.operation == Operation::write && offset + size == message.length;
+    if (is_last)
+      expect(message.remote->stored == message.length, "the last byte of an RC write came before the rest");
+    if (is_last || !message.remote->is_relaxed) expect_placed_before(message.request.id);
   };
 }
 

@@ -81,6 +81,7 @@ class Stream {
   uint32_t choose_length();
   void plan_send(Message& message);
   void plan_access(Message& message);
+  void watch_order(Message& message);
   void plan_atomic(Message& message);
   core::ScatterList scatter(const Region& region);
   void post_receive(size_t size);

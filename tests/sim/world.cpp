@@ -82,6 +82,8 @@ World::World(uint64_t seed, Size size, bool is_traced)
     add_qp(size, mtu, longest);
   }
   add_outages();
+  for (Machine& machine : machines_)
+    machine.host.nic().reorder_pool.limit = random_.pick<size_t>({0, 64 << 10, 64 << 20, 64 << 20});
 }
 
 void World::add_qp(Size size, uint32_t mtu, uint32_t longest) {
@@ -178,6 +180,8 @@ void World::run() {
     if (events_at_once == 0) check_windows();
   }
   for (const Stream& stream : streams_) stream.check_end();
+  for (Machine& machine : machines_)
+    expect(machine.host.nic().reorder_pool.used() == 0, "the reorder pool leaks");
 }
 
 void trace(Fabric& fabric) {

@@ -144,16 +144,23 @@ TEST_CASE("A QP takes more inline data than it asked for, as NCCL expects", "[li
   CHECK(rig.remote.matches(rig.local, 512));
 }
 
-TEST_CASE("A message has at most 65536 packets", "[limits]") {
+TEST_CASE("A message may have more than 65536 packets", "[limits]") {
   const Device device;
   const Shape shape{.mtu = IBV_MTU_256};
-  constexpr size_t longest = 65536 * 256;
-  const Pair pair(device, shape, shape, longest + 1);
-  CHECK(device.port().max_msg_sz == 65536 * 4096);
-  REQUIRE(pair.requester.run(write(pair.local.sge(longest)).at(pair.remote)) == IBV_WC_SUCCESS);
-  CHECK(pair.remote.matches(pair.local, longest));
-  CHECK(pair.requester.run(write(pair.local.sge(longest + 1)).at(pair.remote)) == IBV_WC_LOC_LEN_ERR);
-  CHECK(pair.remote.blank(longest));
+  constexpr size_t length = 65536 * 256 + 1;
+  const Pair pair(device, shape, shape, length);
+  CHECK(device.port().max_msg_sz == 1 << 30);
+  REQUIRE(pair.requester.run(write(pair.local.sge(length)).at(pair.remote)) == IBV_WC_SUCCESS);
+  CHECK(pair.remote.matches(pair.local, length));
+}
+
+TEST_CASE("A message above max_msg_sz fails, and moves nothing", "[limits]") {
+  const Device device;
+  const Pair pair(device);
+  ibv_sge sge = pair.local.sge(8);
+  sge.length = device.port().max_msg_sz + 1;
+  CHECK(pair.requester.run(write(sge).at(pair.remote)) == IBV_WC_LOC_LEN_ERR);
+  CHECK(pair.remote.blank());
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ Host::Host(Fabric& fabric, uint32_t number, const HostOptions& options)
     : fabric_(fabric), number_(number), options_(options), next_qp_(first_qp + number) {
   const Topology& topology = fabric.topology();
   nic_.link_gbps = topology.up.mbps / 1000;
-  nic_.next_entropy = fabric.random.next();
+  nic_.next_nonce = fabric.random.next();
+  nic_.next_entropy = nic_.next_nonce;
   if (options_.send_mbps == 0) options_.send_mbps = topology.up.mbps * topology.planes;
   fabric.attach(number, *this);
 }
@@ -32,17 +33,19 @@ void Host::destroy(core::Connection& connection) {
 }
 
 void Host::connect(core::Connection& connection, const Host& peer, uint32_t peer_qp, uint32_t mtu,
-                   const metaroce_cc* controller) {
+                   const metaroce_cc* controller, uint32_t planes) {
   core::Peering peering{.peer = peer_qp, .mtu = mtu, .controller = controller};
   if (controller == nullptr && connection.profile().controller == core::delay_controller.name) {
     peering.controller = &core::delay_controller;
   }
-  for (uint32_t plane = 0; plane < fabric_.topology().planes; ++plane) {
+  for (uint32_t plane = 0; plane < std::min(planes, fabric_.topology().planes); ++plane) {
     peering.paths.push_back(Fabric::path(number_, peer.number_, plane));
   }
   connection.connect(peering, fabric_.clock.now());
   attend(connection);
 }
+
+void Host::reset(core::Connection& connection) { connection.reset(); }
 
 void Host::post_send(core::Connection& connection, core::Tag& tag, const core::SendWork& work) {
   tag.requester.prepare() = work;

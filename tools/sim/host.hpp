@@ -27,9 +27,10 @@ class Host final : private Actor, private Station, private core::Output {
 
   core::Connection& create(bool is_rc, const core::Profile& profile);
   void destroy(core::Connection& connection);
-  // Over every plane. Without a controller, the profile's "delay" or "baseline" runs.
+  // Over every plane, or the first few. Without a controller, the profile's "delay" or "baseline" runs.
   void connect(core::Connection& connection, const Host& peer, uint32_t peer_qp, uint32_t mtu,
-               const metaroce_cc* controller = nullptr);
+               const metaroce_cc* controller = nullptr, uint32_t planes = UINT32_MAX);
+  void reset(core::Connection& connection);
 
   void post_send(core::Connection& connection, core::Tag& tag, const core::SendWork& work);
   void post_receive(core::Connection& connection, core::Tag& tag, const core::ReceiveWork& work);
@@ -38,7 +39,7 @@ class Host final : private Actor, private Station, private core::Output {
 
   // Of all its QPs, past and present.
   core::Counters counters() const;
-  const core::Nic& nic() const { return nic_; }
+  core::Nic& nic() { return nic_; }
 
  private:
   struct Qp {

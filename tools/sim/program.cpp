@@ -16,7 +16,7 @@ bool starts_in(std::span<const std::byte> range, const std::byte* start) {
 
 // Addresses for the longest message. They are never touched, and so take no memory.
 std::span<std::byte> blank() {
-  constexpr size_t size = size_t{8192} * wire::max_message_packets;
+  constexpr size_t size = core::max_message_size;
   static auto* const start = static_cast<std::byte*>(std::malloc(size));
   return {start, size};
 }

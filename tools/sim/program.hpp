@@ -18,6 +18,7 @@ struct Region {
   std::vector<std::byte> bytes;
   uint8_t rights = UINT8_MAX;  // One bit for each core::Access.
   bool is_mapped = true;
+  bool is_relaxed = false;
   uint64_t stored = 0;  // Bytes that the core has written here.
   // Called after each of those writes, with its range.
   std::function<void(size_t offset, size_t size)> on_store;
@@ -33,6 +34,7 @@ class Regions {
   std::byte* find(uint32_t key, uint64_t address, uint64_t length, core::Access access);
   bool copy(std::byte* to, const std::byte* from, size_t size);
   bool invalidate(uint32_t key);
+  bool is_relaxed(uint32_t key) { return region_of(key) != nullptr && region_of(key)->is_relaxed; }
 
  private:
   Region* region_of(uint32_t key) {
@@ -65,7 +67,9 @@ class Program : public core::TagHost {
   }
   std::optional<uint64_t> atomic(core::Operation operation, std::byte* target, uint64_t operand,
                                  uint64_t compare) override;
+  bool bind(const core::Binding&) override { return true; }
   bool invalidate(uint32_t key) override { return regions_.invalidate(key); }
+  bool is_relaxed(uint32_t key) override { return regions_.is_relaxed(key); }
   void complete(const core::Completion& completion) override { completions.push_back(completion); }
   void failed(core::Failure failure) override { failures.push_back(failure); }
   bool draw(core::ReceiveWork& work, uint32_t needed) override;
@@ -78,6 +82,7 @@ class Program : public core::TagHost {
 class BlankProgram final : public core::TagHost {
  public:
   std::function<void(const core::Completion&)> on_completion;
+  bool has_relaxed_memory = true;
 
   std::byte* find(uint32_t key, uint64_t address, uint64_t length, core::Access access) override;
   bool copy(std::byte* to, const std::byte* from, size_t size) override;
@@ -85,7 +90,9 @@ class BlankProgram final : public core::TagHost {
     return copy(to, from, size);
   }
   std::optional<uint64_t> atomic(core::Operation, std::byte*, uint64_t, uint64_t) override { return 0; }
+  bool bind(const core::Binding&) override { return true; }
   bool invalidate(uint32_t) override { return true; }
+  bool is_relaxed(uint32_t) override { return has_relaxed_memory; }
   void complete(const core::Completion& completion) override { on_completion(completion); }
   void failed(core::Failure) override {}
   bool draw(core::ReceiveWork&, uint32_t) override { return false; }

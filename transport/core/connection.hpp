@@ -8,6 +8,8 @@
 #include <memory>
 
 #include "transport/core/dialogue.hpp"
+#include "transport/core/handshake.hpp"
+#include "transport/core/peer_clock.hpp"
 #include "transport/core/receiver.hpp"
 #include "transport/core/sender.hpp"
 
@@ -20,6 +22,7 @@ struct Peering {
   std::vector<wire::Path> paths;  // 1 to `max_planes`.
   bool paired = true;             // See Planes.
   const metaroce_cc* controller = nullptr;
+  Peer* shared = nullptr;  // If other QPs send to the same process. It must outlast this life.
 };
 
 // Answers a packet for a QP that does not exist, or not yet (§5.2.3, §8.7.1).
@@ -43,6 +46,9 @@ class Connection {
 
   void connect(const Peering& peering, Time now);
   bool is_connected() const { return wiring_ != nullptr; }
+  // Brings a tag back that was reset while the others went on (§5.3.3).
+  void restart(Tag& tag, Time now);
+  void set_paused(bool paused);
   void fail(Failure failure);
   void reset();
   void set_local_ports(uint16_t ready);
@@ -55,11 +61,12 @@ class Connection {
 
   void receive(const wire::Packet& packet, const wire::Route& route, Time now, Output& output);
   bool has_acks() const { return is_connected() && wiring_->receiver.has_acks(); }
-  void acknowledge(Output& output);
+  // With `may_send`, the first packet of an answer may go with the ack.
+  void acknowledge(Output& output, bool may_send = true);
   // No ack is to wait for an answer from the program, which is leaving.
   void hurry();
-  // Repairs what is lost, sends at most `budget` new packets, and returns how many those were.
-  uint32_t transmit(Time now, Output& output, uint32_t budget);
+  // Sends at most `budget` new packets, and returns how many. Repairs go first, if they may go.
+  uint32_t transmit(Time now, Output& output, uint32_t budget, bool may_repair = true);
   bool can_send() const { return is_connected() && wiring_->sender.can_send(); }
   // Many QPs wait to send the same way. Together they cover the paths, so this one, which is connected, may
   // as well fill its batches on one flow a plane.
@@ -75,23 +82,34 @@ class Connection {
 
  private:
   struct Wiring {
-    Wiring(Context& context, Tags& tags, const Peering& peering)
+    Wiring(Context& context, Tags& tags, const Peering& peering, Lives& lives)
         : planes(context, peering.paths, peering.paired),
-          sender(context, tags, planes, peering.controller),
-          receiver(context, tags, planes) {}
+          sender(context, tags, planes, peering.controller, peering.shared),
+          receiver(context, tags, planes),
+          handshake(context, planes, lives) {}
 
     Planes planes;
     Sender sender;
     Receiver receiver;
+    Handshake handshake;
   };
 
   void receive_control(const wire::Base& base, const wire::Control& control, const wire::Route& route,
                        Output& output);
+  bool admits(const wire::Packet& packet, const wire::Route& route, Output& output);
+  bool is_from_before_restart(const wire::Packet& packet) const;
+  wire::EchoError echo_error(const wire::Base& base, const wire::Echo& echo) const;
+  bool awaits_verdict() const;
+  void follow(Handshake::News news);
   void touch(Time now);
 
   Context context_;
   Tags tags_;
   std::unique_ptr<Wiring> wiring_;
+  Lives lives_;
+  PeerClock peer_clock_;
+  Time connected_at_;
+  Time started_at_;  // Of the QP, or since then of a tag.
   Dialogue dialogue_;
   bool has_sent_hrnr_ = false;
   Time trim_at_ = never;

@@ -24,16 +24,40 @@ struct Attributes {
   bool paused = false;  // No new request starts.
 };
 
+// What the handshake has shown of the peer's QP, in this life.
+struct Agreement {
+  enum class Verdict : uint8_t {
+    pending,
+    silent,   // It does not answer. That may still change.
+    foreign,  // It speaks only the specification.
+    ours,
+  };
+
+  Verdict verdict = Verdict::pending;
+  bool is_open = true;     // Data may pass. After a reset, not before this life can be told from the last.
+  bool is_useful = false;  // Work has been posted that is faster or safer with a verdict.
+  bool orders_writes = false;
+  bool has_heard_hello = false;  // So the peer may have our answer, and use what only we understand.
+  // These two count from its first hello, since that comes before the data that they explain.
+  uint32_t mtu = 0;  // 0 if unknown.
+  bool marks_last = false;
+
+  bool is_ours() const { return verdict == Verdict::ours; }
+};
+
 struct Context {
   Nic& nic;
   uint32_t number = 0;
   bool is_rc = false;
 
   uint32_t peer = 0;
-  uint32_t mtu = 1024;  // A power of two.
+  uint32_t source = number;  // What packets give as their source QP: see Handshake.
+  uint32_t mtu = 1024;       // A power of two.
   Profile profile;
   Attributes attributes;
+  Agreement agreement;
   Counters counters;
+  ReorderShare held{nic.reorder_pool};
   Time now;  // As the caller last gave it.
 
   uint32_t reads_requested = 0;  // Reads and atomics of all tags, in each direction.
@@ -41,26 +65,36 @@ struct Context {
 
   bool keeps_rc_order() const { return is_rc && profile.rc_ordering; }
   wire::Base base(wire::Opcode opcode, size_t flow) const {
-    return {opcode, static_cast<uint16_t>(flow), peer, number};
+    return {opcode, static_cast<uint16_t>(flow), peer, source};
   }
+  // Control packets name the QPs themselves, whatever their lives.
+  wire::Base control_base() const { return {wire::Opcode::control, 0, peer, number}; }
 
   uint32_t packets_in(uint64_t length) const {
     return length <= mtu ? 1 : (length + mtu - 1) >> std::countr_zero(mtu);
   }
-  uint64_t offset_of(uint16_t posn) const { return uint64_t{posn} * mtu; }
-  uint32_t payload_size(uint64_t length, uint16_t posn) const {
+  uint64_t offset_of(uint32_t posn) const { return uint64_t{posn} * mtu; }
+  uint32_t payload_size(uint64_t length, uint32_t posn) const {
     return std::min<uint64_t>(mtu, length - offset_of(posn));
+  }
+
+  uint32_t posn_of(const wire::Data& data) const {
+    return agreement.has_heard_hello ? data.posn_high << 16 | data.meth.posn : data.meth.posn;
+  }
+  // Whether the peer may send a message that long.
+  bool allows(uint64_t length) const {
+    return packets_in(length) <= wire::max_message_packets ||
+           (agreement.has_heard_hello && length <= max_message_size);
   }
 
   // The payload of a packet in a message of known length, less any undisclosed padding (§5.2.5).
   // None if the packet does not fit the message.
-  std::optional<wire::Bytes> payload_in(uint64_t length, const wire::Data& data) const {
-    const uint16_t posn = data.meth.posn;
+  std::optional<wire::Bytes> payload_in(uint64_t length, uint32_t posn, wire::Bytes payload) const {
     if (posn >= packets_in(length)) return std::nullopt;
     const size_t size = payload_size(length, posn);
-    const size_t slack = posn + 1U == packets_in(length) ? 3 : 0;
-    if (data.payload.size() < size || data.payload.size() > size + slack) return std::nullopt;
-    return data.payload.first(size);
+    const size_t slack = posn + 1 == packets_in(length) && nic.hides_padding ? 3 : 0;
+    if (payload.size() < size || payload.size() > size + slack) return std::nullopt;
+    return payload.first(size);
   }
 };
 

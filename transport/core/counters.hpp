@@ -21,6 +21,7 @@
   X(timeouts, "Retransmission timers that ran out") \
   X(necessary_resends_received, "Resends whose data was new") \
   X(spurious_resends_received, "Resends whose data had arrived already") \
+  X(held_early, "Packets of an RC QP that waited for earlier messages") \
   X(ce_received, "Data packets that arrived with a congestion mark") \
   X(ce_reported, "Congestion marks that acks reported") \
   X(acks_sent, "Acks sent") \
@@ -62,6 +63,9 @@
   X(drop_bad_version, "Packets with a version other than 0") \
   X(drop_unknown_qp, "Packets for a QP that does not exist or is not ready") \
   X(drop_source_qp, "Packets from a QP other than the peer") \
+  X(drop_source_address, "Packets for an RC QP from an address that is not its peer's") \
+  X(drop_other_life, "Packets that may be from before a reset") \
+  X(drop_early, "Packets of an RC QP that came before their turn, and could not be held") \
   X(drop_duplicate, "Data packets that had arrived already") \
   X(drop_out_of_window, "Data packets beyond the flow's window") \
   X(drop_zero_length, "Writes without a payload") \

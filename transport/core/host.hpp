@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "transport/core/reorder_pool.hpp"
 #include "transport/core/work.hpp"
 #include "transport/wire/address.hpp"
 #include "transport/wire/codec.hpp"
@@ -50,6 +51,9 @@ struct Nic {
   uint16_t rate_hint = 0;     // Gbit/s that each sender may send here (§6.3.1); 0 for no hint.
   uint32_t link_gbps = 0;     // What one port can send; 0 if unknown.
   std::array<uint64_t, 64> controller_counters{};  // §6.2.3
+  uint64_t next_nonce = 0;                         // Starts at random.
+  bool hides_padding = true;  // Whether the link allows padding that a packet does not declare (§5.2.5).
+  ReorderPool reorder_pool;
 };
 
 // `receive` is a local write to the buffer of a receive, whose key may belong to a shared queue's PD.
@@ -68,7 +72,10 @@ class Memory {
   // Returns the original value.
   virtual std::optional<uint64_t> atomic(Operation operation, std::byte* target, uint64_t operand,
                                          uint64_t compare) = 0;
+  virtual bool bind(const Binding& binding) = 0;
   virtual bool invalidate(uint32_t key) = 0;
+  // Whether the program lets later messages overtake earlier ones in this region.
+  virtual bool is_relaxed(uint32_t key) = 0;
 
   // Both cover a payload's worth of the list from `offset`, which the list must have.
   bool gather(const ScatterList& list, uint64_t offset, const Blank& blank);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "transport/core/arrivals.hpp"
+#include "transport/core/reorder_pool.hpp"
 #include "transport/core/ring.hpp"
 #include "transport/core/work.hpp"
 #include "transport/wire/headers.hpp"
@@ -17,6 +18,7 @@ struct Inbound {
     uint64_t compare = 0;
     uint64_t response = 0;  // The ticket of a read that has been answered.
     uintptr_t target = 0;   // Where a write under RC ordering goes. Only ever compared.
+    uint32_t stored = 0;    // Its first bytes, which came in order and in their turn.
     uint32_t immediate = 0;
     wire::Csn csn;
     Operation operation = Operation::send;
@@ -25,12 +27,15 @@ struct Inbound {
     bool has_immediate = false;
     bool invalidates = false;
     bool solicited = false;
-    bool fills_buffer = false;  // A send has reached the end of its buffer with no word that it ends there.
+    // A send seems to end, with no word that it does: it has filled its buffer, or its one packet would be
+    // full at a smaller MTU.
+    bool seems_to_end = false;
     bool is_answered = false;
     bool is_reported = false;
   } facts;
   Arrivals arrivals;
   std::vector<std::byte> tail;  // The last bytes of a write under RC ordering.
+  HeldPackets held;             // What has come before its turn.
 };
 
 // In MSN order, from the oldest that is not complete, with gaps for those that have not begun.

@@ -13,8 +13,8 @@ namespace metaroce::core {
 
 // A packet of an outbox. Nothing is copied for a resend: the packet is made again from this.
 struct Piece {
-  uint64_t message : 48 = 0;  // Counts the outbox's messages, and never wraps.
-  uint64_t posn : 16 = 0;
+  uint64_t message = 0;  // Counts the outbox's messages, and never wraps.
+  uint32_t posn = 0;
 
   bool operator>(const Piece& other) const {
     return message != other.message ? message > other.message : posn > other.posn;
@@ -26,6 +26,11 @@ struct Draft {
   wire::Opcode opcode{};
   wire::Data data;
   uint32_t payload_size = 0;
+
+  void set_posn(uint32_t posn) {
+    data.meth.posn = posn;
+    data.posn_high = posn >> 16;
+  }
 };
 
 class Outbox {

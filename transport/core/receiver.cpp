@@ -12,6 +12,8 @@ using wire::Opcode;
 // In case a peer never asks.
 constexpr uint8_t max_unacknowledged = 128;
 constexpr uint8_t parting_acks = 5;
+// An ack may be of any length (§8.5). Beyond this, its padding costs more than a batch of its own.
+constexpr size_t longest_padded_ack = 1024 + wire::max_overhead;
 
 bool is_empty_write(Opcode opcode, const wire::Data& data) {
   return (opcode == Opcode::write || opcode == Opcode::write_immediate) && data.reth.length == 0;
@@ -91,7 +93,9 @@ bool Receiver::receive(const wire::Base& base, const wire::Data& data, const wir
     } else if (status != AckStatus::out_of_order && !std::exchange(flow.has_naked, true)) {
       // One for each flow in a burst is enough. What came before it is acknowledged first.
       if (flow.is_due || flow.unacknowledged != 0) send_ack(index, output);
-      send_nak(index, nak_for(meth, status, context_.profile), route, output);
+      wire::Ack nak = nak_for(meth, status, context_.profile);
+      if (tag != nullptr && !is_response(base.opcode)) nak.cdmsn = tag->responder.offender(meth.msn);
+      send_nak(index, nak, route, output);
     }
   }
 
@@ -116,6 +120,12 @@ AckStatus Receiver::deliver(Opcode opcode, const wire::Data& data) {
     return AckStatus::brnr;  // §5.2.2
   } else if (tag->state() == Tag::State::error) {
     return tag->responder.answer_in_error(data.meth.msn);
+  } else if (const uint16_t lead = tag->responder.lead_on_first(data.meth.msn);
+             lead != 0 && context_.is_rc && tags_.all().size() == 1) {
+    // If the two ends were given different PSNs, an ack would report as done what can never be.
+    // An HRNR makes a sender whose timer picks late packets start again from its first.
+    ++counters.drop_early;
+    return data.meth.timeout && lead < wire::BitVector::bits ? AckStatus::hrnr : AckStatus::out_of_order;
   } else {
     status = tag->responder.receive(opcode, data);
     if (status == AckStatus::brnr) tag->has_refused = true;
@@ -156,10 +166,10 @@ void Receiver::repeat_acks() {
   }
 }
 
-void Receiver::acknowledge(Output& output, const wire::Route* shared) {
+void Receiver::acknowledge(Output& output, const wire::Route* shared, size_t size) {
   for (const size_t index : due_) {
     Flow& flow = flows_[index];
-    if (flow.is_due) send_ack(index, output, shared);
+    if (flow.is_due) send_ack(index, output, shared, size);
     for (; flow.repeats > 0; --flow.repeats) send_ack(index, output);
     flow.is_listed = flow.has_naked = false;
   }
@@ -180,7 +190,7 @@ void Receiver::acknowledge(Output& output, const wire::Route* shared) {
   cancels_.clear();
 }
 
-void Receiver::send_ack(size_t index, Output& output, const wire::Route* shared) {
+void Receiver::send_ack(size_t index, Output& output, const wire::Route* shared, size_t size) {
   Flow& flow = flows_[index];
   const Tag* const known = tags_.find(flow.tag);
   const Tag& tag = known != nullptr ? *known : *tags_.all().front();
@@ -204,8 +214,10 @@ void Receiver::send_ack(size_t index, Output& output, const wire::Route* shared)
     ++counters.brnr_sent;
   }
   const bool shares = shared != nullptr && shared->path == flow.route.path;
-  output.send(shares ? *shared : reply_route(flow.route, context_.profile), context_.base(Opcode::ack, index),
-              ack);
+  size = std::max(shares && size <= longest_padded_ack ? size : 0, wire::packet_size(ack));
+  wire::write(output.reserve(shares ? *shared : reply_route(flow.route, context_.profile), size),
+              context_.base(Opcode::ack, index), ack);
+  output.commit();
 }
 
 void Receiver::send_nak(size_t flow, wire::Ack nak, const wire::Route& route, Output& output) {

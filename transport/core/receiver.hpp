@@ -33,8 +33,9 @@ class Receiver {
   bool has_acks() const { return !due_.empty() || !cancels_.empty(); }
   // Whether all that is owed is one ack, which only tells the peer that its last packet has arrived.
   bool has_only_routine_ack() const { return due_.size() == 1 && cancels_.empty() && is_routine_; }
-  // Acks for the same path take the `shared` route, if there is one.
-  void acknowledge(Output& output, const wire::Route* shared = nullptr);
+  // Acks for the same path take the `shared` route, if there is one, and are padded to `size` if that is
+  // small.
+  void acknowledge(Output& output, const wire::Route* shared = nullptr, size_t size = 0);
 
  private:
   struct Flow {
@@ -53,7 +54,7 @@ class Receiver {
 
   wire::AckStatus deliver(wire::Opcode opcode, const wire::Data& data);
   void enlist(size_t index);
-  void send_ack(size_t index, Output& output, const wire::Route* shared = nullptr);
+  void send_ack(size_t index, Output& output, const wire::Route* shared = nullptr, size_t size = 0);
   void send_nak(size_t flow, wire::Ack nak, const wire::Route& route, Output& output);
 
   Context& context_;

@@ -11,6 +11,7 @@ using wire::Opcode;
 constexpr uint8_t endless_rnr_retry = 7;
 // Empty reads cost the responder no more than any message, so `max_reads` does not bind them.
 constexpr uint32_t max_empty_reads = 255;
+constexpr uint32_t most_trusted = 255;
 
 bool consumes_receive(const Request& request) {
   return request.operation == Operation::send || request.has_immediate;
@@ -46,39 +47,59 @@ void Requester::post() {
   entry.reported = false;
   entry.response.reset();
   entry.response.expect(context_.packets_in(length));
-  entry.msn = next_msn_;
+  entry.parts = 1;
   entry.csn = next_csn_;
-  if (!is_local) ++next_msn_;
   if (consumes_receive(request)) ++next_csn_;
+  const bool needs_order = entry.packets > 1 || (!queue_.empty() && operation != Operation::send);
+  if ((context_.is_rc && needs_order) || (context_.is_rc && !context_.profile.send_last) || is_long(entry)) {
+    context_.agreement.is_useful = true;
+  }
 
   if (queue_.empty()) head_since_ = context_.now;
   queue_.push();
   backlog_ += entry.packets;
-  const bool fits = is_atomic(operation) ? length == sizeof request.operand
-                                         : length <= uint64_t{wire::max_message_packets} * context_.mtu;
+  const bool fits = is_atomic(operation) ? length == sizeof request.operand : length <= max_message_size;
   if (request.status != Status::success || !fits) {
     fail(end() - 1, request.status != Status::success ? request.status : Status::local_length);
   }
-  skip_local_work();
-}
-
-void Requester::skip_local_work() {
-  while (next_ < end() && at(next_).packets == 0) ++next_;
 }
 
 bool Requester::ready() const {
   if (hold_ == Hold::waiting || hold_ == Hold::probing) return false;
   if (!returned_.empty()) return true;
-  return next_ < std::min(end(), first_failed_) && (at(next_).taken != 0 || may_start(at(next_)));
+  return next_ < std::min(end(), first_failed_) &&
+         (at(next_).taken != 0 ? may_go_on(at(next_)) : may_start(at(next_)));
+}
+
+// Only a peer of ours can take a long send, or report the whole length of a long message with an immediate.
+bool Requester::needs_verdict(const Entry& entry) const {
+  const Agreement& agreement = context_.agreement;
+  return !agreement.is_open || (agreement.verdict == Agreement::Verdict::pending && is_long(entry) &&
+                                consumes_receive(entry.work.request));
 }
 
 bool Requester::may_start(const Entry& entry) const {
   if (context_.attributes.paused || next_ - head_ >= max_open_messages) return false;
+  const Operation operation = entry.work.request.operation;
+  if (entry.packets == 0 || needs_verdict(entry)) return false;
+  if (operation == Operation::send && is_long(entry) && !context_.agreement.is_ours()) return false;
+  // A peer that has not said that it keeps RC's order places writes, and answers reads, as they arrive.
+  const bool is_unordered =
+      (operation == Operation::write || operation == Operation::read) && entry.length != 0;
+  if (fences_writes() && is_unordered && stores_end_ > head_) return false;
   // MetaRoCE's fence waits for everything (§3.1). RC's needs only the reads and atomics.
   if (entry.work.request.fence && (context_.keeps_rc_order() ? reads_ != 0 : next_ != head_)) return false;
   if (!entry.has_response) return reads_ == 0 || !context_.keeps_rc_order() || !overtakes_atomic(entry);
   const uint32_t limit = entry.length == 0 ? max_empty_reads : context_.attributes.max_reads;
   return context_.reads_requested < std::max(limit, 1U);
+}
+
+bool Requester::may_go_on(const Entry& entry) const {
+  if (entry.has_response) return entry.response.count() >= entry.taken * wire::max_message_packets;
+  // So that the last byte shows last.
+  const bool is_end_of_write =
+      entry.taken + 1 == entry.packets && entry.work.request.operation == Operation::write;
+  return !is_end_of_write || !fences_writes() || entry.acknowledged == entry.taken;
 }
 
 // A write is placed on arrival, while an atomic waits for its turn.
@@ -97,28 +118,47 @@ bool Requester::overtakes_atomic(const Entry& entry) const {
 }
 
 Piece Requester::take() {
-  if (!returned_.empty()) {
-    if (hold_ == Hold::probe_due) {
-      ++context_.counters.brnr_probes;
-      held_message_ = returned_.top().message;
-      set_hold(Hold::probing);
-    }
-    return take_returned();
+  const Piece piece = returned_.empty() ? take_new() : take_returned();
+  if (hold_ == Hold::probe_due) ++context_.counters.brnr_probes;
+  const auto lacks_credit = [&] {
+    const Entry& entry = at(piece.message);
+    return consumes_receive(entry.work.request) && *credit_ < entry.csn && entry.acknowledged == 0;
+  };
+  if (hold_ == Hold::probe_due || (credit_ && holds(piece) && lacks_credit())) {
+    held_message_ = piece.message;
+    set_hold(Hold::probing);
   }
+  return piece;
+}
+
+Piece Requester::take_new() {
   Entry& entry = at(next_);
+  if (entry.taken == 0) start(entry);
+  const Piece piece{next_, entry.swaps_first_packets && entry.taken < 2 ? 1 - entry.taken : entry.taken};
+  --backlog_;
+  if (++entry.taken == entry.packets) ++next_;
+  return piece;
+}
+
+void Requester::start(Entry& entry) {
+  const Operation operation = entry.work.request.operation;
+  const bool is_ours = context_.agreement.is_ours();
   if (entry.has_response) {
     awaited_.push() = next_;
     ++reads_;
     recount_reads();
   }
-  const Piece piece{next_, entry.taken++};
-  has_sent_ = true;
-  --backlog_;
-  if (entry.taken == entry.packets) {
-    ++next_;
-    skip_local_work();
+  if (is_long(entry) && !is_ours) {
+    entry.parts = (entry.response.expected() - 1) / wire::max_message_packets + 1;
+    if (entry.has_response) backlog_ += (entry.packets = entry.parts) - 1;
   }
-  return piece;
+  // A peer with a larger MTU would take the first packet for the whole message, unless it has seen the
+  // second.
+  entry.swaps_first_packets = operation == Operation::send && entry.packets > 1 && context_.is_rc && !is_ours;
+  if (operation != Operation::read && entry.length != 0) stores_end_ = next_ + 1;
+  entry.msn = next_msn_;
+  next_msn_ = next_msn_ + entry.parts;
+  has_sent_ = true;
 }
 
 void Requester::describe(Piece piece, Draft& draft) const {
@@ -127,10 +167,18 @@ void Requester::describe(Piece piece, Draft& draft) const {
   const bool is_last = piece.posn + 1U == entry.packets;
 
   wire::Data& data = draft.data;
-  data.meth.msn = entry.msn;
+  const uint32_t part = entry.part_of(piece.posn);
+  const bool has_immediate = request.has_immediate && part + 1 == entry.parts;
+  data.meth.msn = entry.msn + part;
+  draft.set_posn(entry.has_response ? 0 : piece.posn - part * wire::max_message_packets);
   data.meth.csn = entry.csn;
   data.meth.solicited = request.solicited && context_.is_rc && is_last && consumes_receive(request);
   data.reth = {request.remote_address, request.remote_key, entry.length};
+  if (entry.parts != 1) {
+    const uint64_t part_size = context_.offset_of(wire::max_message_packets);
+    data.reth.address += part * part_size;
+    data.reth.length = std::min(part_size, entry.length - part * part_size);
+  }
   data.immediate = request.immediate;
   data.operand = request.operand;
   data.compare = request.operation == Operation::compare_swap ? request.compare : 0;
@@ -139,10 +187,10 @@ void Requester::describe(Piece piece, Draft& draft) const {
   if (is_atomic(request.operation)) {
     draft.opcode = request.operation == Operation::fetch_add ? Opcode::fetch_add : Opcode::compare_swap;
   } else if (entry.has_response) {
-    draft.opcode = request.has_immediate ? Opcode::read_immediate : Opcode::read;
+    draft.opcode = has_immediate ? Opcode::read_immediate : Opcode::read;
   } else if (request.operation == Operation::send) {
     draft.opcode = send_opcode(request, is_last, context_.profile.send_last);
-  } else if (request.has_immediate) {
+  } else if (has_immediate) {
     draft.opcode = is_last ? Opcode::write_last_immediate : Opcode::write_immediate;
   } else {
     draft.opcode = Opcode::write;
@@ -161,7 +209,12 @@ void Requester::acknowledged(Piece piece) {
   Entry& entry = at(piece.message);
   ++entry.acknowledged;
   // A receive that was found does not go away (§4.10.2).
-  if (refused_since_ != never && piece.message == held_message_) {
+  if ((refused_since_ != never || hold_ == Hold::probing) && piece.message == held_message_) {
+    if (credit_ && *credit_ < entry.csn) {
+      credit_ = entry.csn + trusted_;
+      trusted_ = 2 * trusted_ + 1;
+      if (trusted_ > most_trusted) credit_.reset();
+    }
     refused_since_ = never;
     refusals_ = 0;
     set_hold(Hold::none);
@@ -175,7 +228,10 @@ void Requester::delivered(wire::Msn cdmsn) {
   for (uint64_t message = head_; message < std::min(next_, first_failed_); ++message) {
     Entry& entry = at(message);
     if (entry.is_done()) continue;
-    if (cdmsn < entry.msn) return;
+    if (cdmsn < entry.last_msn()) return;
+    // A peer with a larger MTU may have delivered only the first packet.
+    const bool is_send = entry.work.request.operation == Operation::send;
+    if (is_send && entry.packets > 1 && context_.agreement.mtu != context_.mtu) return;
     if (entry.has_response) {
       // The peer's program knows of no response to an empty write, and may leave before it has got through.
       if (entry.work.request.operation != Operation::write || !excuse(entry.msn)) return;
@@ -200,10 +256,17 @@ void Requester::give_back(Piece piece) {
   if (hold_ == Hold::probing && piece.message == held_message_) set_hold(Hold::probe_due);
 }
 
-void Requester::refused(Piece piece, Duration backoff) {
+void Requester::refused(Piece piece, Duration backoff, std::optional<wire::Msn> cdmsn) {
   give_back(piece);
-  if (at(piece.message).acknowledged != 0) return;
-
+  const Entry& entry = at(piece.message);
+  // The peer has ended the message short of this packet.
+  const bool is_cut = cdmsn && *cdmsn >= entry.msn && entry.work.request.operation == Operation::send;
+  if (is_cut && entry.acknowledged != 0) return fail(piece.message, Status::remote_invalid_request);
+  if (entry.acknowledged != 0 && entry.parts == 1) return;
+  if (consumes_receive(entry.work.request)) {
+    if (!credit_ || *credit_ >= entry.csn) credit_ = entry.csn - 1;
+    trusted_ = 0;
+  }
   // Only the oldest message spends retries: on an ordered wire no later one would have been seen yet.
   const uint8_t retries = context_.attributes.rnr_retry;
   if (hold_ != Hold::waiting && piece.message == head_ && retries != endless_rnr_retry &&
@@ -219,7 +282,11 @@ void Requester::refused(Piece piece, Duration backoff) {
   set_hold(Hold::waiting);
 }
 
-void Requester::resume() { set_hold(Hold::none); }
+void Requester::resume(wire::Csn posted) {
+  if (hold_ == Hold::none) return;
+  if (credit_) credit_ = posted;
+  set_hold(Hold::none);
+}
 
 void Requester::set_hold(Hold hold) {
   hold_ = hold;
@@ -235,17 +302,18 @@ void Requester::recount_reads() {
 bool Requester::take_response(Opcode opcode, const wire::Data& data) {
   if (std::erase(excused_, data.meth.msn) != 0) return true;
   uint32_t i = 0;
-  while (i < awaited_.size() && at(awaited_[i]).msn != data.meth.msn) ++i;
+  const auto part_in = [&](const Entry& entry) { return static_cast<uint16_t>(data.meth.msn - entry.msn); };
+  while (i < awaited_.size() && part_in(at(awaited_[i])) >= at(awaited_[i]).taken) ++i;
   if (i == awaited_.size()) return false;
   const uint64_t message = awaited_[i];
   Entry& entry = at(message);
-  const uint16_t posn = data.meth.posn;
+  const uint32_t posn = context_.posn_of(data) + part_in(entry) * wire::max_message_packets;
   const bool atomic = is_atomic(entry.work.request.operation);
   if (atomic != (opcode == Opcode::atomic_response)) return false;
   if (message >= first_failed_ || entry.response.has(posn)) return true;
 
   const auto payload = atomic && posn == 0 ? std::as_bytes(std::span(&data.operand, 1))
-                                           : context_.payload_in(entry.length, data);
+                                           : context_.payload_in(entry.length, posn, data.payload);
   if (!payload) {
     fail(message, Status::bad_response);
   } else if (!host_.scatter(entry.work.list, context_.offset_of(posn), *payload, Access::local_write)) {
@@ -282,14 +350,37 @@ void Requester::fail_oldest(Status status) {
   fail(message, status);
 }
 
+void Requester::fail_delivered(wire::Msn msn, Status status) {
+  const uint64_t stop = std::min(end(), first_failed_);
+  uint64_t failed = head_;
+  while (failed < stop && at(failed).taken != 0 && at(failed).last_msn() < msn) ++failed;
+  if (failed == stop || at(failed).taken == 0) return;
+  for (uint64_t message = head_; message < failed; ++message) at(message).acknowledged = at(message).packets;
+  fail(failed, status);
+}
+
+bool Requester::carry_out(const SendWork& work) {
+  return work.request.operation == Operation::bind ? host_.bind(work.binding)
+                                                   : host_.invalidate(work.request.immediate);
+}
+
 bool Requester::retire() {
   while (!queue_.empty()) {
     Entry& entry = queue_.front();
+    const bool is_local = entry.packets == 0;
+    if (head_ == next_ && head_ != first_failed_ && !context_.attributes.paused) {
+      const bool is_long_send =
+          entry.work.request.operation == Operation::send && is_long(entry) && entry.taken == 0;
+      if (is_long_send && !needs_verdict(entry) && !context_.agreement.is_ours())
+        fail(head_, Status::local_length);
+      if (is_local && !carry_out(entry.work)) fail(head_, Status::bind_error);
+      if (is_local) ++next_;
+    }
     if (head_ == first_failed_) {
       report(entry, entry.work.request.status);
       return false;
     }
-    if (!entry.is_done()) break;
+    if (is_local ? head_ == next_ : !entry.is_done()) break;
     report(entry, Status::success);
     queue_.pop();
     ++head_;
@@ -322,6 +413,7 @@ void Requester::clear() {
   returned_ = {};
   backlog_ = reads_ = refusals_ = 0;
   refused_since_ = never;
+  credit_.reset();
   has_sent_ = false;
   set_hold(Hold::none);
 }

@@ -12,6 +12,9 @@ using wire::AckStatus;
 using wire::Opcode;
 
 constexpr Duration wait_for_send_last = std::chrono::milliseconds(20);
+// From a peer that has used Send Last, more is all but sure to come.
+constexpr Duration long_wait_for_send_last = std::chrono::seconds(1);
+constexpr uint32_t least_mtu = 256;
 
 Operation operation_of(Opcode opcode) {
   switch (opcode) {
@@ -31,6 +34,8 @@ Operation operation_of(Opcode opcode) {
   }
 }
 
+bool has_response(Operation operation) { return operation == Operation::read || is_atomic(operation); }
+
 bool consumes_receive(Opcode opcode) {
   return opcode != Opcode::write && opcode != Opcode::read && !is_atomic(operation_of(opcode));
 }
@@ -44,12 +49,14 @@ bool carries_immediate(Opcode opcode) {
 
 void Responder::start_at(wire::Msn msn, wire::Csn csn) {
   first_ = msn;
+  has_begun_ = false;
   receives_.start_at(csn);
 }
 
 AckStatus Responder::receive(Opcode opcode, const wire::Data& data) {
   const wire::Msn msn = data.meth.msn;
   const int index = msn - first_;
+  has_begun_ = true;
   if (index < static_cast<int>(delivered_) || index >= static_cast<int>(max_open_messages))
     return AckStatus::brnr;
   if (is_faulty(index)) return answer_in_error(msn);
@@ -57,18 +64,28 @@ AckStatus Responder::receive(Opcode opcode, const wire::Data& data) {
   if (static_cast<uint32_t>(index) >= messages_.size() || !messages_[index].facts.is_open) {
     if (const AckStatus refusal = open(index, opcode, data); refusal != AckStatus::in_order) return refusal;
   }
-  take(index, opcode, data);
-  if (index == static_cast<int>(delivered_)) advance();
-  return fault_ && fault_->msn == msn ? fault_->nak : AckStatus::in_order;
+  if (!take(index, opcode, data)) {
+    ++context_.counters.drop_early;
+    // By now such packets may fill the sender's window, and keep out the one that they wait for.
+    return data.meth.timeout ? AckStatus::brnr : AckStatus::out_of_order;
+  }
+  if (index == static_cast<int>(delivered_)) {
+    arriving_ = msn;
+    advance();
+    arriving_.reset();
+    if (fault_ && fault_->found_by == msn) fault_->is_fatal = has_response(operation_of(opcode));
+  }
+  return fault_ && (fault_->msn == msn || fault_->found_by == msn) ? answer_in_error(msn)
+                                                                   : AckStatus::in_order;
 }
 
 AckStatus Responder::answer_in_error(wire::Msn msn) const {
-  return fault_ && fault_->msn == msn ? fault_->nak : AckStatus::operational_error;
+  return fault_ && fault_->msn == offender(msn) ? fault_->nak : AckStatus::operational_error;
 }
 
 AckStatus Responder::open(uint32_t index, Opcode opcode, const wire::Data& data) {
   const Operation operation = operation_of(opcode);
-  const bool needs_answer = operation == Operation::read || is_atomic(operation);
+  const bool needs_answer = has_response(operation);
   // Those that wait for an earlier message do not count, since an HRNR would hold that message up too.
   if (needs_answer && context_.reads_served >= context_.profile.responder_reads) return AckStatus::hrnr;
 
@@ -92,14 +109,14 @@ AckStatus Responder::open(uint32_t index, Opcode opcode, const wire::Data& data)
   return AckStatus::in_order;
 }
 
-void Responder::take(uint32_t index, Opcode opcode, const wire::Data& data) {
+bool Responder::take(uint32_t index, Opcode opcode, const wire::Data& data) {
   Inbound& message = messages_[index];
   Inbound::Facts& facts = message.facts;
   const Operation operation = operation_of(opcode);
   const bool agrees = operation == facts.operation && consumes_receive(opcode) == facts.has_receive &&
                       (operation == Operation::send || data.reth == facts.reth);
-  if (!agrees) return fault(index, AckStatus::invalid_request, Status::remote_invalid_request);
-  if (message.arrivals.has(data.meth.posn)) return;
+  if (!agrees) return reject(index);
+  if (message.arrivals.has(context_.posn_of(data))) return true;
 
   facts.solicited |= data.meth.solicited;
   if (carries_immediate(opcode) || opcode == Opcode::send_last_invalidate) {
@@ -107,9 +124,9 @@ void Responder::take(uint32_t index, Opcode opcode, const wire::Data& data) {
     (carries_immediate(opcode) ? facts.has_immediate : facts.invalidates) = true;
   }
   if (operation == Operation::send) {
-    take_send(index, opcode, data);
+    if (!take_send(index, opcode, data)) return false;
   } else if (operation == Operation::write) {
-    take_write(index, opcode, data);
+    if (!take_write(index, opcode, data)) return false;
   } else {
     take_read_or_atomic(index, data);
   }
@@ -120,67 +137,118 @@ void Responder::take(uint32_t index, Opcode opcode, const wire::Data& data) {
   if (may_overtake && !is_faulty(index) && has_arrived(index) && !receives_[facts.csn].completion_fence) {
     report(index);
   }
+  return true;
 }
 
-void Responder::take_send(uint32_t index, Opcode opcode, const wire::Data& data) {
-  auto& [facts, arrivals, tail] = messages_[index];
-  const uint16_t posn = data.meth.posn;
-  const bool is_last = opcode != Opcode::send || data.payload.size() < context_.mtu;
+bool Responder::take_send(uint32_t index, Opcode opcode, const wire::Data& data) {
+  auto& [facts, arrivals, tail, held] = messages_[index];
+  const uint32_t posn = context_.posn_of(data);
+  const size_t size = data.payload.size();
+  const bool is_marked = opcode != Opcode::send;
+  const bool is_last = is_marked || size < context_.mtu;
   const bool is_beyond_end = arrivals.expected() != 0 && posn >= arrivals.expected();
-  if (is_beyond_end || data.payload.size() > context_.mtu || (is_last && posn < arrivals.span())) {
-    return fault(index, AckStatus::invalid_request, Status::remote_invalid_request);
-  }
+  if (is_beyond_end || size > context_.mtu || (is_last && posn < arrivals.span())) return reject(index);
 
   const ScatterList& buffer = receives_[facts.csn].list;
   const uint64_t offset = context_.offset_of(posn);
-  const bool reaches_end = offset + data.payload.size() >= buffer.length();
-  const bool is_empty_end = data.payload.empty() && offset == buffer.length();
+  const bool reaches_end = offset + size >= buffer.length();
+  const bool is_empty_end = size == 0 && offset == buffer.length();
   const auto payload =
-      reaches_end && !is_empty_end ? context_.payload_in(buffer.length(), data) : data.payload;
+      reaches_end && !is_empty_end ? context_.payload_in(buffer.length(), posn, data.payload) : data.payload;
   // Up to three bytes too many may be undisclosed padding (§5.2.5), but not from an RC peer that marks
   // its last packets, nor if they leave the packet short of a whole word.
-  const bool may_be_padded = data.payload.size() % 4 == 0 && !(context_.is_rc && opcode != Opcode::send);
-  if (!payload || (payload->size() != data.payload.size() && !may_be_padded)) {
-    return fault(index, AckStatus::invalid_request, Status::local_length);
-  }
-  if (!host_.scatter(buffer, offset, *payload, Access::receive)) {
-    return fault(index, AckStatus::operational_error, Status::local_protection);
-  }
+  const bool may_be_padded = size % 4 == 0 && !(context_.is_rc && is_marked);
+  if (!payload || (payload->size() != size && !may_be_padded)) return reject(index, Status::local_length);
 
+  if (!is_early(index) || payload->empty() || is_relaxed(buffer)) {
+    place(index, posn, *payload);
+  } else if (!hold(index, posn, *payload)) {
+    return false;
+  }
+  if (is_faulty(index)) return true;
   arrivals.add(posn);
-  if (opcode == Opcode::send_last) peer_omits_last_ = false;
+  if (opcode == Opcode::send_last) {
+    peer_has_marked_last_ = true;
+    peer_omits_last_ = false;
+  }
   if (is_last || reaches_end)
     facts.reth.length = std::max<uint32_t>(facts.reth.length, offset + payload->size());
-  if (is_last) arrivals.expect(posn + 1);
-  facts.fills_buffer |= reaches_end;
+  if (is_last) {
+    arrivals.expect(posn + 1);
+    const bool could_be_full = size >= least_mtu && std::has_single_bit(size);
+    facts.seems_to_end = !is_marked && posn == 0 && could_be_full;
+    peer_omits_last_ |= !is_marked && !could_be_full;
+  } else if (reaches_end && arrivals.expected() == 0) {
+    facts.seems_to_end = true;
+  }
+  return true;
 }
 
-void Responder::take_write(uint32_t index, Opcode opcode, const wire::Data& data) {
+bool Responder::take_write(uint32_t index, Opcode opcode, const wire::Data& data) {
   const wire::Reth& reth = data.reth;
   const uint32_t packets = context_.packets_in(reth.length);
-  const bool is_last = data.meth.posn + 1U == packets;
-  const auto payload = context_.payload_in(reth.length, data);
-  if (!payload || packets > wire::max_message_packets ||
-      (opcode != Opcode::write && is_last != (opcode == Opcode::write_last_immediate))) {
-    return fault(index, AckStatus::invalid_request, Status::remote_invalid_request);
+  const uint32_t posn = context_.posn_of(data);
+  const auto payload = context_.payload_in(reth.length, posn, data.payload);
+  if (!payload || !context_.allows(reth.length) ||
+      (opcode != Opcode::write && (posn + 1 == packets) != (opcode == Opcode::write_last_immediate))) {
+    return reject(index);
   }
   if (reth.length != 0) {
-    std::byte* const target = host_.find(reth.key, reth.address, reth.length, Access::remote_write);
-    const uint64_t offset = context_.offset_of(data.meth.posn);
-    const bool placed = target != nullptr &&
-                        (orders_writes() ? order_.place(index, target, offset, *payload)
-                                         : host_.copy(target + offset, payload->data(), payload->size()));
-    if (!placed) return fault(index, AckStatus::access_error, Status::local_access);
+    // A bad key earns its NAK at once.
+    const bool waits = is_early(index) && !host_.is_relaxed(reth.key) &&
+                       host_.find(reth.key, reth.address, reth.length, Access::remote_write) != nullptr;
+    if (!waits) {
+      place(index, posn, *payload);
+    } else if (!hold(index, posn, *payload)) {
+      return false;
+    }
+    if (is_faulty(index)) return true;
   }
   messages_[index].arrivals.expect(packets);
-  messages_[index].arrivals.add(data.meth.posn);
+  messages_[index].arrivals.add(posn);
+  return true;
+}
+
+bool Responder::is_relaxed(const ScatterList& list) const {
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (!host_.is_relaxed(list[i].key)) return false;
+  }
+  return true;
+}
+
+// Only a packet may bring a held one its turn, since that is where an error can still be reported.
+bool Responder::hold(uint32_t index, uint32_t posn, wire::Bytes payload) {
+  Inbound& message = messages_[index];
+  message.arrivals.reserve(posn);
+  if (message.facts.operation == Operation::write) message.tail.reserve(WriteOrder::tail_size);
+  if (doubts_end_ || !message.held.push(context_.held, posn, payload)) return false;
+  ++context_.counters.held_early;
+  return true;
+}
+
+void Responder::place(uint32_t index, uint32_t posn, wire::Bytes payload) {
+  const Inbound::Facts& facts = messages_[index].facts;
+  const uint64_t offset = context_.offset_of(posn);
+  messages_[index].arrivals.reserve(posn);
+  if (facts.operation == Operation::send) {
+    if (!host_.scatter(receives_[facts.csn].list, offset, payload, Access::receive)) {
+      fault(index, AckStatus::operational_error, Status::local_protection);
+    }
+    return;
+  }
+  const wire::Reth& reth = facts.reth;
+  std::byte* const target = host_.find(reth.key, reth.address, reth.length, Access::remote_write);
+  const bool placed =
+      target != nullptr && (orders_writes() ? order_.place(index, target, posn, payload, index == delivered_)
+                                            : host_.copy(target + offset, payload.data(), payload.size()));
+  if (!placed) fault(index, AckStatus::access_error, Status::local_access);
 }
 
 void Responder::take_read_or_atomic(uint32_t index, const wire::Data& data) {
   Inbound& message = messages_[index];
   const wire::Reth& reth = data.reth;
   const bool is_read = message.facts.operation == Operation::read;
-  if (data.meth.posn != 0 || context_.packets_in(reth.length) > wire::max_message_packets) {
+  if (data.meth.posn != 0 || !context_.allows(reth.length)) {
     return fault(index, AckStatus::invalid_request, Status::remote_invalid_request);
   }
   if (reth.length != 0) {
@@ -199,24 +267,48 @@ void Responder::take_read_or_atomic(uint32_t index, const wire::Data& data) {
 }
 
 void Responder::fault(uint32_t index, AckStatus nak, Status status) {
-  if (!is_faulty(index)) fault_ = {first_ + index, nak, status};
+  if (is_faulty(index)) return;
+  fault_ = {first_ + index, nak, status};
+  // A read or an atomic is never taken for done without its response.
+  if (arriving_ != fault_->msn && !has_response(messages_[index].facts.operation))
+    fault_->found_by = arriving_;
+}
+
+bool Responder::reject(uint32_t index, Status status) {
+  fault(index, AckStatus::invalid_request, status);
+  return true;
 }
 
 bool Responder::has_arrived(uint32_t index) {
-  auto& [facts, arrivals, tail] = messages_[index];
-  if (facts.fills_buffer && arrivals.expected() == 0 && arrivals.gapless()) {
-    if (peer_omits_last_) {
-      arrivals.expect(arrivals.span());
-    } else if (guess_end_at_ == never) {
-      guess_end_at_ = context_.now + wait_for_send_last;
-    }
+  auto& [facts, arrivals, tail, held] = messages_[index];
+  if (facts.seems_to_end && arrivals.gapless()) {
+    if (!trusts_unmarked_end()) return false;
+    arrivals.expect(arrivals.span());
   }
   return arrivals.complete();
 }
 
+bool Responder::trusts_unmarked_end() {
+  const Agreement& agreement = context_.agreement;
+  const bool is_told = agreement.mtu != 0;
+  const bool trusts = is_told ? !agreement.marks_last && agreement.mtu == context_.mtu : peer_omits_last_;
+  doubts_end_ = !trusts && !is_told;
+  if (doubts_end_ && !awaits_verdict() && guess_end_at_ == never) {
+    guess_end_at_ = context_.now + (peer_has_marked_last_ ? long_wait_for_send_last : wait_for_send_last);
+  }
+  return trusts;
+}
+
 std::optional<Failure> Responder::advance() {
   retire();
-  while (delivered_ < messages_.size() && !is_faulty(delivered_) && has_arrived(delivered_)) {
+  const bool was_sound = !fault_;
+  doubts_end_ = false;
+  while (delivered_ < messages_.size() && !is_faulty(delivered_)) {
+    for (HeldPackets& held = messages_[delivered_].held; !held.empty() && !is_faulty(delivered_);
+         held.pop()) {
+      place(delivered_, held.front().posn, held.front().payload());
+    }
+    if (is_faulty(delivered_) || !has_arrived(delivered_)) break;
     // An atomic waits until all before it are complete, not only delivered (§3.4.3).
     if (is_atomic(messages_[delivered_].facts.operation) && delivered_ != 0) break;
     deliver(delivered_);
@@ -224,7 +316,10 @@ std::optional<Failure> Responder::advance() {
     ++delivered_;
     retire();
   }
-  if (responses_.is_broken()) return Failure::fatal;
+  // With no packet to refuse, all that can be kept from the requester is the responses.
+  if (was_sound && fault_ && !arriving_ && !is_atomic(messages_[delivered_].facts.operation))
+    return Failure::fatal;
+  if (responses_.is_broken() || (fault_ && fault_->is_fatal)) return Failure::fatal;
   if (!is_faulty(0)) return std::nullopt;
   if (fault_->nak == AckStatus::operational_error) return Failure::work;
   return fault_->nak == AckStatus::access_error ? Failure::peer_access : Failure::peer_invalid;
@@ -291,18 +386,21 @@ void Responder::flush() {
 }
 
 void Responder::clear() {
+  for (uint32_t i = 0; i < messages_.size(); ++i) messages_[i].held.clear();
   messages_.clear();
   receives_.clear();
   order_.clear();
   delivered_ = 0;
+  doubts_end_ = peer_omits_last_ = peer_has_marked_last_ = false;
   guess_end_at_ = never;
+  arriving_.reset();
   fault_.reset();
 }
 
 void Responder::expire() {
   if (context_.now < guess_end_at_) return;
   guess_end_at_ = never;
-  peer_omits_last_ = true;
+  peer_omits_last_ = doubts_end_;
 }
 
 void Responder::trim() {

@@ -31,6 +31,7 @@ void Responses::describe(Piece piece, Draft& draft) const {
   const Entry& entry = at(piece.message);
   draft.opcode = entry.is_atomic ? wire::Opcode::atomic_response : wire::Opcode::read_response;
   draft.data.meth.msn = entry.msn;
+  draft.set_posn(piece.posn);
   draft.data.operand = entry.original;
   draft.payload_size = context_.payload_size(entry.source.length, piece.posn);
 }

@@ -11,13 +11,21 @@ constexpr uint32_t batch_bytes = 65000, batch_packets = 64;
 // A flow with room keeps its turn for several batches, since each turn costs an ack.
 constexpr uint32_t batches_in_turn = 4;
 
+std::vector<Flow> make_flows(size_t count, Unsettled& totals) {
+  std::vector<Flow> flows;
+  flows.reserve(count);
+  while (flows.size() < count) flows.push_back({TxFlow(totals)});
+  return flows;
+}
+
 }  // namespace
 
-Sender::Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* algorithm)
+Sender::Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* algorithm, Peer* shared)
     : context_(context),
       tags_(tags),
       planes_(planes),
-      flows_(std::max<size_t>(context.profile.tx_flows, planes.size())),
+      peer_(shared != nullptr ? *shared : own_peer_),
+      flows_(make_flows(std::max<size_t>(context.profile.tx_flows, planes.size()), unsettled_)),
       window_(context, flows_.size(), planes.size()),
       controller_(context, algorithm, flows_),
       batch_(std::min<uint32_t>(batch_packets, batch_bytes / (context.mtu + wire::max_overhead))) {
@@ -69,6 +77,14 @@ std::optional<size_t> Sender::open_flow() const {
 }
 
 bool Sender::can_send() const {
+  if (is_dormant_) return false;
+  for (size_t i = 0; unsettled_.lost != 0 && i < flows_.size(); ++i) {
+    if (may_resend(i)) return true;
+  }
+  return can_send_new();
+}
+
+bool Sender::can_send_new() const {
   return has_outbox_ready() && context_.now >= pacer_.ready_at() && (window_.is_starting() || open_flow());
 }
 
@@ -80,16 +96,22 @@ bool Sender::may_resend(size_t index) const {
                  tracker.find(*fsn)->cause == Resend::probe);
 }
 
-uint32_t Sender::transmit(Output& output, uint32_t budget) {
-  const Time now = context_.now;
+uint32_t Sender::transmit(Output& output, uint32_t budget, bool may_repair) {
   send_echoes(output);
-  for (size_t i = 0; i < flows_.size(); ++i) {
+  if (is_dormant_ && has_requests()) resume();
+  if (is_dormant_) return 0;
+  for (size_t i = 0; may_repair && unsettled_.lost != 0 && i < flows_.size(); ++i) {
     while (flows_[i].tracker.lost() != 0 && may_resend(i)) resend(output, i);
   }
-  if (budget == 0 || !has_outbox_ready()) return 0;
+  const uint32_t sent = budget != 0 && has_outbox_ready() ? send_new(output, budget) : 0;
+  note_waiting();
+  return sent;
+}
 
+uint32_t Sender::send_new(Output& output, uint32_t budget) {
+  const Time now = context_.now;
   if (is_idle()) {
-    if (!awaits_response()) progress();
+    if (!awaits_response() && wait_ != Wait::for_turn) progress();
     held_since_ = never;
     if (!window_.is_starting() && now >= end_of(context_.profile.fast_start_idle, last_sent_)) {
       window_.enter_fast_start();
@@ -205,7 +227,6 @@ bool Sender::emit(Output& output, size_t index, const Sent& sent, Draft& draft) 
   wire::Meth& meth = draft.data.meth;
   meth.una = flow.tracker.una();
   meth.tag = sent.tag;
-  meth.posn = sent.piece.posn;
   meth.rate_hint = desired_rate_;
   meth.timestamp = timestamp(context_.now);
 
@@ -264,7 +285,7 @@ void Sender::send_echoes(Output& output) {
                           .flows = static_cast<uint16_t>(flows_.size()),
                           .active_ports = planes_.active_port_set()};
     output.send(
-        route(plane, context_.nic.next_entropy++), context_.base(wire::Opcode::control, 0),
+        route(plane, context_.nic.next_entropy++), context_.control_base(),
         wire::Control{.type = wire::ControlType::echo, .timestamp = timestamp(context_.now), .echo = echo});
   }
 }
@@ -275,18 +296,6 @@ Outbox* Sender::outbox_of(const Sent& sent) const {
   if (tag == nullptr) return nullptr;
   Outbox& outbox = tag->outbox(sent.is_response);
   return outbox.holds(sent.piece) ? &outbox : nullptr;
-}
-
-uint32_t Sender::in_flight() const {
-  uint32_t packets = 0;
-  for (const Flow& flow : flows_) packets += flow.tracker.in_flight();
-  return packets;
-}
-
-uint32_t Sender::outstanding() const {
-  uint32_t packets = 0;
-  for (const Flow& flow : flows_) packets += flow.tracker.in_flight() + flow.tracker.lost();
-  return packets;
 }
 
 uint64_t Sender::backlog() const {

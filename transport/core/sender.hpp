@@ -9,6 +9,7 @@
 #include "transport/core/controller.hpp"
 #include "transport/core/flow.hpp"
 #include "transport/core/pacer.hpp"
+#include "transport/core/peer.hpp"
 #include "transport/core/planes.hpp"
 #include "transport/core/tag.hpp"
 #include "transport/core/window.hpp"
@@ -17,12 +18,14 @@ namespace metaroce::core {
 
 class Sender {
  public:
-  Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* algorithm);
+  Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* algorithm, Peer* shared);
 
-  // Sends what is lost, whatever the budget, and then new packets. Returns how many were new.
-  uint32_t transmit(Output& output, uint32_t budget);
-  // Whether `transmit` has a new packet to send.
+  // Sends what is lost, if it may, and then at most `budget` new packets. Returns how many were new.
+  uint32_t transmit(Output& output, uint32_t budget, bool may_repair);
+  // Whether `transmit` has a packet to send.
   bool can_send() const;
+  // A timer has run out, and the peer has not been heard since.
+  bool is_retrying() const { return is_retrying_; }
   void gather_flows() {
     if (!window_.is_starting() && is_idle()) window_.gather();
   }
@@ -31,17 +34,22 @@ class Sender {
   void receive(const wire::RnrCancel& cancel);
   void receive_echo_reply(const wire::Control& reply, const wire::Path& path);
   // Any response shows that the peer is at work on our requests.
-  void note_response() { progress(); }
+  void note_response() { hear_progress(); }
+  // The handshake has found the peer's QP not ready, which counts as an HRNR does.
+  void note_not_ready();
+  // The peer is there, so responses that were put aside go on.
+  void wake() {
+    if (is_dormant_) resume();
+  }
 
   Time deadline() const;
   // Returns false if the peer must be given up.
   [[nodiscard]] bool expire();
   void trim();
 
-  bool is_idle() const { return outstanding() == 0; }
-  uint32_t in_flight() const;
+  bool is_idle() const { return unsettled_.in_flight + unsettled_.lost == 0; }
+  uint32_t in_flight() const { return unsettled_.in_flight; }
   uint64_t bytes_in_flight() const { return uint64_t{in_flight()} * packet_size_; }
-  const wire::Route& latest_route() const { return latest_route_; }
   const Rtt& rtt() const { return rtt_; }
   const Window& window() const { return window_; }
   std::span<const Flow> flows() const { return flows_; }
@@ -53,6 +61,8 @@ class Sender {
   bool is_ready(size_t outbox) const;
   uint32_t room(size_t flow) const;
   std::optional<size_t> open_flow() const;
+  bool can_send_new() const;
+  uint32_t send_new(Output& output, uint32_t budget);
   uint32_t send_run(Output& output, size_t index, uint32_t count);
   bool may_resend(size_t flow) const;
   void resend(Output& output, size_t index);
@@ -62,7 +72,6 @@ class Sender {
   wire::Route route(size_t plane, uint16_t entropy) const;
   void send_echoes(Output& output);
   Outbox* outbox_of(const Sent& sent) const;
-  uint32_t outstanding() const;
   uint64_t backlog() const;
   uint32_t desired_rate() const;
   void tally(Flow& flow, uint64_t Traffic::* what, uint32_t packets) {
@@ -82,7 +91,13 @@ class Sender {
   // sender_timers.cpp
   bool is_held() const { return context_.now < held_until_; }
   bool awaits_response() const;
+  bool has_requests() const;
   void progress();
+  void hear_progress();
+  void note_waiting();
+  void excuse_lateness();
+  void resume();
+  void ask_for_echoes();
   Duration patience() const;
   Time give_up_at() const;
   Time keep_alive_at() const;
@@ -95,6 +110,9 @@ class Sender {
   Context& context_;
   Tags& tags_;
   Planes& planes_;
+  Peer own_peer_;
+  Peer& peer_;
+  Unsettled unsettled_;
   std::vector<Flow> flows_;
   Window window_;
   Controller controller_;
@@ -117,6 +135,12 @@ class Sender {
   uint16_t echoes_due_ = 0;        // One bit a plane.
   Time held_until_ = Time::min();  // By an HRNR.
   Time held_since_ = never;
+
+  // It has work, and nothing in flight to time out.
+  enum class Wait : uint8_t { none, for_turn, for_verdict };
+  Wait wait_ = Wait::none;
+  bool is_retrying_ = false;
+  bool is_dormant_ = false;  // An RC responder whose requester has fallen silent.
 };
 
 }  // namespace metaroce::core

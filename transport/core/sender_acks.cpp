@@ -92,14 +92,16 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt) {
         if (outbox == nullptr) return;
         if (sent.is_response) return outbox->give_back(sent.piece);
         held_since_ = never;
-        tags_.find(sent.tag)->requester.refused(sent.piece, wire::backoff_time(ack.backoff));
+        tags_.find(sent.tag)->requester.refused(
+            sent.piece, wire::backoff_time(ack.backoff),
+            sent.tag == ack.tag ? std::optional(ack.cdmsn) : std::nullopt);
       });
   if (has_news_of_tag) tags_.find(ack.tag)->requester.delivered(ack.cdmsn);
   context_.counters.brnr_bits_received += refused;
   context_.counters.ce_reported += ack.ce_count;
   tally(flow, &Traffic::marked, ack.ce_count);
   if (delivered + refused != 0) {
-    progress();
+    hear_progress();
     flow.timeouts = 0;
     flow.may_probe = true;
   }
@@ -153,7 +155,7 @@ void Sender::hold(Flow& flow, const wire::Ack& hrnr) {
   flow.timeouts = 0;
   held_until_ = context_.now + wire::backoff_time(hrnr.backoff);
   held_since_ = std::min(held_since_, context_.now);
-  progress_at_ = held_until_;
+  hear_progress();
 }
 
 // The peer has too few flows. What was on the others goes again under new FSNs (§8.5.6).
@@ -167,7 +169,7 @@ void Sender::narrow(size_t index, uint32_t supported) {
     return true;
   });
   window_.restrict(usable);
-  progress();
+  hear_progress();
 }
 
 void Sender::reject(Flow& flow, const wire::Ack& nak) {
@@ -181,18 +183,21 @@ void Sender::reject(Flow& flow, const wire::Ack& nak) {
   if (sent == nullptr || sent->tag != nak.tag) return;
   if (outbox_of(*sent) != nullptr) {
     Tag& tag = *tags_.find(sent->tag);
+    const Status status = is_invalid  ? Status::remote_invalid_request
+                          : is_access ? Status::remote_access
+                                      : Status::remote_operation;
     if (sent->is_response) {
       tag.fail(Failure::fatal);
-    } else if (tag.requester.msn_of(sent->piece) == nak.cdmsn) {
-      tag.requester.fail(sent->piece.message, is_invalid  ? Status::remote_invalid_request
-                                              : is_access ? Status::remote_access
-                                                          : Status::remote_operation);
+    } else if (const wire::Msn msn = tag.requester.msn_of(sent->piece); msn == nak.cdmsn) {
+      tag.requester.fail(sent->piece.message, status);
+    } else if (context_.agreement.has_heard_hello && msn < nak.cdmsn && !tag.requester.is_unsent(nak.cdmsn)) {
+      tag.requester.fail_delivered(nak.cdmsn, status);
     } else {
       return;
     }
   }
   flow.tracker.abandon(nak.cumulative);
-  progress();
+  hear_progress();
 }
 
 // §4.10.1
@@ -201,13 +206,14 @@ void Sender::receive(const wire::RnrCancel& cancel) {
   if (is_held()) {
     progress_at_ = held_until_ = context_.now;
   } else if (Tag* const tag = tags_.find(cancel.tag)) {
-    tag->requester.resume();
+    tag->requester.resume(cancel.posted);
   }
 }
 
 void Sender::receive_echo_reply(const wire::Control& reply, const wire::Path& path) {
   planes_.heard(path);
   planes_.set_remote_ports(reply.echo.active_ports);
+  if (reply.echo.error == wire::EchoError::none) wake();
   Tag* const tag = tags_.find(reply.echo.tag);
   if (!is_idle() || tag == nullptr || !tag->requester.awaits_response()) return;
   if (reply.echo.error == wire::EchoError::none) {

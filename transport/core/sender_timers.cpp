@@ -8,6 +8,7 @@ namespace {
 
 constexpr uint32_t max_doublings = 10;
 constexpr Duration longest_keep_alive = std::chrono::milliseconds(250);
+constexpr Duration dormant_keep_alive = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -15,7 +16,62 @@ bool Sender::awaits_response() const {
   return std::ranges::any_of(tags_.all(), [](Tag* tag) { return tag->requester.awaits_response(); });
 }
 
+bool Sender::has_requests() const {
+  return std::ranges::any_of(tags_.all(), [](Tag* tag) { return !tag->requester.is_idle(); });
+}
+
 void Sender::progress() { progress_at_ = std::max(context_.now, held_until_); }
+
+void Sender::hear_progress() {
+  progress();
+  peer_.answered_at = context_.now;
+  is_retrying_ = false;
+}
+
+void Sender::note_not_ready() {
+  if (wait_ != Wait::for_verdict) return;
+  held_since_ = std::min(held_since_, context_.now);
+  progress();
+}
+
+// Work that cannot start must still end in time. But a wait for other QPs is no fault of the peer, as long as
+// it answers those.
+void Sender::note_waiting() {
+  if (wait_ == Wait::for_turn) progress_at_ = std::max(progress_at_, peer_.answered_at);
+  const auto awaits_verdict = [](Tag* tag) { return tag->requester.awaits_verdict(); };
+  Wait wait = Wait::none;
+  if (in_flight() == 0 && (!is_retrying_ || is_idle())) {
+    if (can_send()) {
+      wait = Wait::for_turn;
+    } else if (!context_.agreement.is_ours() && std::ranges::any_of(tags_.all(), awaits_verdict)) {
+      wait = Wait::for_verdict;
+    }
+  }
+  if (wait != Wait::none && wait != wait_ && is_idle() && !awaits_response()) {
+    progress();
+    held_since_ = never;
+  }
+  wait_ = wait;
+}
+
+// While this end could not run, the peer had no chance to answer.
+void Sender::excuse_lateness() {
+  const Time due = deadline();
+  if (due >= context_.now) return;
+  const Duration late = context_.now - due;
+  if (held_since_ != never) held_since_ = std::min(held_since_ + late, context_.now);
+  progress_at_ += late;
+  if (late > patience() || progress_at_ > context_.now) progress();
+}
+
+void Sender::resume() {
+  is_dormant_ = false;
+  progress();
+  for (Flow& flow : flows_) {
+    flow.timeouts = 0;
+    flow.expires = context_.now + timeout(flow);
+  }
+}
 
 // The QP's timeout (§10.4); 0 if it has none.
 Duration Sender::patience() const {
@@ -62,36 +118,44 @@ Time Sender::probe_at(const Flow& flow) const {
 }
 
 Time Sender::deadline() const {
+  if (is_dormant_) return checked_at_ + dormant_keep_alive;
   Time deadline = is_held() ? held_until_ : never;
   const bool has_backlog = has_outbox_ready();
-  bool is_busy = false;
-  for (const Flow& flow : flows_) {
-    is_busy |= !flow.tracker.is_empty();
+  for (size_t i = 0, left = in_flight(); left != 0; ++i) {
+    const Flow& flow = flows_[i];
     if (flow.tracker.in_flight() == 0) continue;
+    left -= flow.tracker.in_flight();
     deadline = std::min({deadline, flow.expires, has_backlog ? never : probe_at(flow)});
   }
   if (has_backlog && pacer_.ready_at() > context_.now) deadline = std::min(deadline, pacer_.ready_at());
-  if (is_busy) return std::min({deadline, give_up_at(), planes_.probe_at()});
-  return awaits_response() ? std::min({deadline, give_up_at(), keep_alive_at()}) : deadline;
+  if (!is_idle()) return std::min({deadline, give_up_at(), planes_.probe_at()});
+  if (awaits_response()) return std::min({deadline, give_up_at(), keep_alive_at()});
+  return wait_ != Wait::none ? std::min(deadline, give_up_at()) : deadline;
 }
 
 bool Sender::expire() {
   const Time now = context_.now;
   abandon_unwanted();
   const bool is_busy = !is_idle();
-  if (!is_busy && !awaits_response()) {
+  if (is_dormant_ && (is_busy || has_outbox_ready())) {
+    if (now >= deadline()) ask_for_echoes();
+    return true;
+  }
+  is_dormant_ = false;
+  note_waiting();
+  if (!is_busy && !awaits_response() && wait_ == Wait::none) {
     held_since_ = never;
     return true;
   }
+  excuse_lateness();
   if (now >= give_up_at()) {
-    // If this process was itself stopped, the peer has had no chance to answer.
-    const bool was_away = now - std::max({last_sent_, checked_at_, held_until_}) >
-                          2 * std::max(context_.profile.rto_max, longest_keep_alive);
-    if (!was_away) return false;
-    progress();
-    held_since_ = never;
+    if (!context_.is_rc || has_requests()) return false;
+    // RC leaves giving up to the requester, which may only be stopped. So the responses wait until it is
+    // heard.
+    is_dormant_ = is_retrying_ = true;
+    checked_at_ = now;
+    return true;
   }
-
   for (size_t i = 0; i < flows_.size(); ++i) {
     Flow& flow = flows_[i];
     if (flow.tracker.in_flight() == 0) continue;
@@ -104,11 +168,15 @@ bool Sender::expire() {
   }
   if (is_busy) {
     echoes_due_ |= planes_.take_probes();
-  } else if (now >= keep_alive_at()) {
-    checked_at_ = now;
-    echoes_due_ = (1U << planes_.size()) - 1;
+  } else if (awaits_response() && now >= keep_alive_at()) {
+    ask_for_echoes();
   }
   return true;
+}
+
+void Sender::ask_for_echoes() {
+  checked_at_ = context_.now;
+  echoes_due_ = (1U << planes_.size()) - 1;
 }
 
 void Sender::abandon_unwanted() {
@@ -128,6 +196,7 @@ void Sender::time_out(size_t index) {
   if (marked == 0) return;
 
   ++context_.counters.timeouts;
+  is_retrying_ |= progress_at_ <= flow.sent_at;
   flow.signals.events.timed_out += marked;
   tally(flow, &Traffic::timed_out, marked);
   count_losses(index, {.packets = marked});

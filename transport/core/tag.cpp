@@ -33,6 +33,7 @@ void Tag::fail(Failure failure) {
 void Tag::reset() {
   state_ = State::reset;
   has_refused = false;
+  restarted_at = Time::min();
   requester.clear();
   responder.clear();
   responder.responses().clear();

@@ -34,6 +34,8 @@ class Tag {
 
   // Set when the peer was refused for want of a receive, and so is owed an RNR-Cancel.
   bool has_refused = false;
+  // When it was brought back after a reset of its own.
+  Time restarted_at = Time::min();
 
  private:
   TagHost& host_;

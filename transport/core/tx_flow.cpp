@@ -23,6 +23,7 @@ uint32_t TxFlow::room() const {
 void TxFlow::add(const Sent& sent, Time now) {
   sent_.push() = sent;
   ++in_flight_;
+  ++totals_->in_flight;
   if (next().value % 0x4000 == 0) laps_ = {laps_[1], now};
 }
 
@@ -32,8 +33,12 @@ const Sent* TxFlow::find(wire::Fsn fsn) const {
 }
 
 void TxFlow::set_state(Sent& sent, State state) {
-  in_flight_ += int{state == State::in_flight} - int{sent.state == State::in_flight};
-  lost_ += int{state == State::lost} - int{sent.state == State::lost};
+  const int in_flight = int{state == State::in_flight} - int{sent.state == State::in_flight};
+  const int lost = int{state == State::lost} - int{sent.state == State::lost};
+  in_flight_ += in_flight;
+  lost_ += lost;
+  totals_->in_flight += in_flight;
+  totals_->lost += lost;
   sent.state = state;
 }
 

@@ -29,8 +29,17 @@ struct Losses {
   uint32_t in_runs = 0;  // Of those, the ones among three or more in a row: the mark of a full queue.
 };
 
+// Packets that have an FSN and no answer.
+struct Unsettled {
+  uint32_t in_flight = 0;
+  uint32_t lost = 0;
+};
+
 class TxFlow {
  public:
+  // It keeps `totals` up to date, for all the flows of its QP.
+  explicit TxFlow(Unsettled& totals) : totals_(&totals) {}
+
   wire::Fsn una() const { return una_; }
   wire::Fsn next() const { return una_ + sent_.size(); }
   bool is_empty() const { return sent_.empty(); }
@@ -78,6 +87,7 @@ class TxFlow {
   bool mark_lost(uint32_t index, Resend cause);
   void drop_settled();
 
+  Unsettled* totals_;
   Ring<Sent> sent_;
   wire::Fsn una_;
   wire::Fsn peer_next_;  // The receiver's cumulative FSN + 1, which trails `una_` after a BRNR.

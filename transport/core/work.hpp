@@ -7,13 +7,15 @@
 
 namespace metaroce::core {
 
+constexpr uint32_t max_message_size = 1U << 30;
+
 enum class Operation : uint8_t {
   send,
   write,
   read,
   fetch_add,
   compare_swap,
-  // These need no packet. They are done when posted, and only wait their turn to complete.
+  // These need no packet. They are done once all before them are complete.
   bind,
   invalidate,
 };
@@ -62,6 +64,7 @@ class ScatterList {
   }
 
   uint64_t length() const { return length_; }
+  size_t size() const { return length_ == 0 ? 0 : rest_.size() + 1; }
   const Segment& operator[](size_t i) const { return i == 0 ? first_ : rest_[i - 1]; }
 
  private:
@@ -77,7 +80,7 @@ struct Request {
   uint64_t operand = 0;  // To add, or to swap in.
   uint64_t compare = 0;
   uint32_t remote_key = 0;
-  uint32_t immediate = 0;  // With `invalidates`, the key.
+  uint32_t immediate = 0;  // With `invalidates`, or to invalidate, the key.
   Operation operation = Operation::send;
   Status status = Status::success;  // Anything else: it has failed before it began.
   bool signaled = false;
@@ -88,10 +91,22 @@ struct Request {
   bool completion_fence = false;  // §3.3.3
 };
 
+// What a memory window is to give access to. It holds no pointer, so it may wait in a queue while the window
+// or the region goes.
+struct Binding {
+  uint32_t window_key = 0;
+  uint32_t new_key = 0;
+  uint32_t region_key = 0;
+  uint32_t access = 0;
+  uint64_t address = 0;
+  uint64_t length = 0;  // 0 unbinds a window of type 1.
+};
+
 struct SendWork {
   Request request;
   ScatterList list;
   std::vector<std::byte> inline_data;  // Instead of the list.
+  Binding binding;
 };
 
 struct ReceiveWork {

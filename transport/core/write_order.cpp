@@ -5,10 +5,20 @@
 
 namespace metaroce::core {
 
-bool WriteOrder::place(uint32_t index, std::byte* target, uint64_t offset, wire::Bytes payload) {
+bool WriteOrder::place(uint32_t index, std::byte* target, uint32_t posn, wire::Bytes payload,
+                       bool is_first_in_line) {
   Inbound& message = messages_[index];
+  const uint64_t offset = context_.offset_of(posn);
+  const uint32_t length = message.facts.reth.length;
   if (message.tail.empty()) {
-    message.tail.resize(std::min(message.facts.reth.length, tail_size));
+    if (is_first_in_line && offset == message.facts.stored) {
+      const size_t body =
+          std::min<size_t>(payload.size(), std::max<uint64_t>(length - offset, tail_size) - tail_size);
+      message.facts.stored += payload.size();
+      return store(index, target + offset, payload.first(body), &Memory::copy) &&
+             store(index, target + offset + body, payload.subspan(body), &Memory::copy_rising);
+    }
+    message.tail.resize(std::min(length - message.facts.stored, tail_size));
     message.facts.target = reinterpret_cast<uintptr_t>(target);
     if (body_size(message) != 0) ++open_bodies_;
   }

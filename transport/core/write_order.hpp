@@ -1,9 +1,8 @@
-// RC's promises about memory on a wire without order, and without a reorder buffer.
+// The order in which an RC write's bytes reach memory.
 //
-// A program may poll a write's last byte, or a small write that follows its data, and may write twice
-// to one place. So the tail of each write waits until all before it is in memory, and a late packet
-// leaves alone what a later write has placed. The tail is always stored before the ack that lets the
-// requester complete the write, because that needs the acks of all before it too.
+// A program may poll a write's last byte, so the tail of a write that arrives out of order waits for the
+// rest. In a region with relaxed ordering, later writes are placed on arrival too. Their tails wait for all
+// that is before them, and a late packet leaves alone what a later write has placed.
 #pragma once
 
 #include "transport/core/context.hpp"
@@ -18,8 +17,8 @@ class WriteOrder {
   WriteOrder(const Context& context, Memory& memory, InboundQueue& messages)
       : context_(context), memory_(memory), messages_(messages) {}
 
-  // Both return false if the memory is gone. `target` is where the whole message goes.
-  bool place(uint32_t index, std::byte* target, uint64_t offset, wire::Bytes payload);
+  // All return false if the memory is gone. `target` is where the whole message goes.
+  bool place(uint32_t index, std::byte* target, uint32_t posn, wire::Bytes payload, bool is_first_in_line);
   bool store_tail(uint32_t index);
 
   void clear() { open_bodies_ = 0; }

@@ -21,9 +21,9 @@ ConnectedQp::~ConnectedQp() { worker_.board().remove(number_); }
 
 void ConnectedQp::receive(const wire::Packet& packet, const wire::Route& route, Time now,
                           core::Output& output) {
+  const uint64_t taken = counters().data_received;
   connection_.receive(packet, route, now, output);
-  if (awaits_first_packet_ && packet.base.source_qp == connection_.context().peer &&
-      std::holds_alternative<wire::Data>(packet.body)) {
+  if (awaits_first_packet_ && counters().data_received != taken) {
     awaits_first_packet_ = false;
     if (tags_.front()->state() == IBV_QPS_RTR) tags_.front()->raise(IBV_EVENT_COMM_EST);
   }
@@ -32,7 +32,7 @@ void ConnectedQp::receive(const wire::Packet& packet, const wire::Route& route, 
 void ConnectedQp::transmit(Time now, core::Output& output, uint32_t budget) {
   connection_.acknowledge(output);
   connection_.transmit(now, output, budget);
-  if (worker_.board().log()) log_planes();
+  if (worker_.board().log()) log_connection();
   if (!connection_.attributes().paused) return;
   for (TagQp* tag : tags_) tag->check_drained();
 }
@@ -125,6 +125,7 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
   }
   ports_changed(ports);
   awaits_first_packet_ = true;
+  has_logged_mtu_ = false;
   return 0;
 }
 
@@ -142,7 +143,7 @@ void ConnectedQp::enter(ibv_qp_state state) {
   for (TagQp* tag : tags_) {
     if (ends || tag->state() != IBV_QPS_ERR) tag->enter(state);
   }
-  connection_.attributes().paused = state == IBV_QPS_SQD;
+  connection_.set_paused(state == IBV_QPS_SQD);
   if (state != IBV_QPS_RESET) return;
   worker_.board().scheduler().leave(*this);
   connection_.reset();

@@ -48,7 +48,7 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   void enter(ibv_qp_state state);
   void set_attributes(const ibv_qp_attr& attr, int mask);
   core::Profile profile_for(const wire::Address& destination) const;
-  void log_planes();
+  void log_connection();
   void log_misfit(const wire::Path& path, uint32_t mtu) const;
 
   metaroce_shim_pd& pd_;
@@ -59,6 +59,7 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   AddressList addresses_;
   std::vector<std::pair<std::string, std::string>> options_;
   bool awaits_first_packet_ = false;
+  bool has_logged_mtu_ = false;
   std::optional<uint16_t> logged_planes_;  // Those that worked when the log was last told.
 };
 

@@ -82,7 +82,7 @@ void DatagramQp::transmit(Time now, core::Output& output, uint32_t /*budget*/) {
 }
 
 Status DatagramQp::send(const Send& message, Time now, core::Output& output) {
-  const auto& [request, list, inline_data] = message.work;
+  const auto& [request, list, inline_data, binding] = message.work;
   if (request.status != Status::success) return request.status;
   const Ports& ports = worker_.board().ports();
   const netdev::Interface* const interface = ports.named(nic.interface);

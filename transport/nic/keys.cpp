@@ -48,12 +48,6 @@ struct Grant {
 
 }  // namespace
 
-Binding Binding::of(const ibv_send_wr& request) {
-  const auto& [window, new_key, info] = request.bind_mw;
-  const uint32_t region_key = info.length != 0 && info.mr != nullptr ? info.mr->lkey : 0;
-  return {window->rkey, new_key, region_key, info.mw_access_flags, info.addr, info.length};
-}
-
 struct Keys::Entry {
   explicit Entry(const metaroce_shim_region& region)
       : pd(region.pd),
@@ -191,7 +185,7 @@ bool Keys::is_relaxed(uint32_t key) {
          (found->grant.access & IBV_ACCESS_RELAXED_ORDERING) != 0;
 }
 
-bool Keys::bind(const Asker& asker, const Binding& binding) {
+bool Keys::bind(const Asker& asker, const core::Binding& binding) {
   const auto& [window_key, new_key, region_key, access, address, length] = binding;
   std::unique_lock lock(windows_mutex_);
   Entry* const window = entry(window_key);

@@ -35,18 +35,6 @@ struct KeyedRange {
   uint64_t length = 0;
 };
 
-// What a bind asks for. It holds no pointer, so it may wait in a queue while the window or the region goes.
-struct Binding {
-  static Binding of(const ibv_send_wr& request);
-
-  uint32_t window_key = 0;
-  uint32_t new_key = 0;
-  uint32_t region_key = 0;
-  unsigned access = 0;
-  uint64_t address = 0;
-  uint64_t length = 0;  // 0 unbinds a window of type 1.
-};
-
 class Keys {
  public:
   Keys();
@@ -71,7 +59,7 @@ class Keys {
   bool is_relaxed(uint32_t key);
 
   // Neither allocates.
-  bool bind(const Asker& asker, const Binding& binding);
+  bool bind(const Asker& asker, const core::Binding& binding);
   bool invalidate(const Asker& asker, uint32_t key);
 
  private:

@@ -108,8 +108,15 @@ void Engine::log_changes(const Ports& before, const Ports& after) const {
   }
 }
 
-void ConnectedQp::log_planes() {
+void ConnectedQp::log_connection() {
   if (!connection_.is_connected()) return logged_planes_.reset();
+  const core::Context& context = connection_.context();
+  if (context.agreement.mtu != 0 && context.agreement.mtu != context.mtu &&
+      !std::exchange(has_logged_mtu_, true)) {
+    worker_.board().log()(
+        "QP %#x: its path MTU is %u, but the peer's is %u, so a message of over %u bytes fails", number_,
+        context.mtu, context.agreement.mtu, std::min(context.mtu, context.agreement.mtu));
+  }
   const core::Planes& planes = connection_.planes();
   uint16_t working = 0;
   for (size_t i = 0; i < planes.size(); ++i) {
@@ -117,8 +124,7 @@ void ConnectedQp::log_planes() {
     if (logged_planes_ && (*logged_planes_ >> i & 1) == planes.is_working(i)) continue;
     worker_.board().log()("QP %#x: plane %s -> %s is %s (peer %#x, path MTU %u)", number_,
                           planes.path(i).local.to_string().c_str(), planes.path(i).remote.to_string().c_str(),
-                          planes.is_working(i) ? "in use" : "out of use", connection_.context().peer,
-                          connection_.context().mtu);
+                          planes.is_working(i) ? "in use" : "out of use", context.peer, context.mtu);
   }
   logged_planes_ = working;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "transport/core/work.hpp"
 #include "transport/wire/codec.hpp"
 #include "transport/wire/planes.hpp"
 
@@ -103,7 +104,7 @@ ibv_port_attr describe(const netdev::Interface* interface, size_t planes) {
           .max_mtu = IBV_MTU_4096,
           .active_mtu = mtu,
           .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
-          .max_msg_sz = wire::max_message_packets * bytes_of(mtu),
+          .max_msg_sz = core::max_message_size,
           .max_vl_num = 1,
           .active_width = speed.width,
           .active_speed = speed.lane,

@@ -65,12 +65,6 @@ void Qp::prepare(const ibv_send_wr& request, core::SendWork& work) {
   work.request.signaled |= init_.signal_all != 0;
   sends_.fetch_add(1, relaxed);
   worker_.count_post(work.list.length() + work.inline_data.size());
-
-  if (attr_.qp_state == IBV_QPS_ERR) return;
-  if ((request.opcode == IBV_WR_BIND_MW && !keys_.bind(asker(), Binding::of(request))) ||
-      (request.opcode == IBV_WR_LOCAL_INV && !invalidate(request.invalidate_rkey))) {
-    work.request.status = core::Status::bind_error;
-  }
 }
 
 int Qp::post_recv(ibv_recv_wr* list, unsigned flags, ibv_recv_wr** bad) {
@@ -141,6 +135,8 @@ std::optional<uint64_t> Qp::atomic(core::Operation operation, std::byte* target,
   });
   return original;
 }
+
+bool Qp::bind(const core::Binding& binding) { return keys_.bind(asker(), binding); }
 
 bool Qp::invalidate(uint32_t key) { return keys_.invalidate(asker(), key); }
 

@@ -30,7 +30,9 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
   bool copy_rising(std::byte* to, const std::byte* from, size_t size) override;
   std::optional<uint64_t> atomic(core::Operation operation, std::byte* target, uint64_t operand,
                                  uint64_t compare) override;
+  bool bind(const core::Binding& binding) override;
   bool invalidate(uint32_t key) override;
+  bool is_relaxed(uint32_t key) override { return keys_.is_relaxed(key); }
   void complete(const core::Completion& completion) override;
   void failed(core::Failure failure) override;
   bool draw(core::ReceiveWork& work, uint32_t needed) override;

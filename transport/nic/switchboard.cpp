@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <random>
 
 #include "transport/core/connection.hpp"
 #include "transport/link/faults.hpp"
@@ -25,6 +26,9 @@ Switchboard::Switchboard(const settings::Settings& settings, link::PortGroup& gr
       link_(monitor_.tap(link::with_faults(make_link(settings, slot), settings.inject), group.port())),
       meter_(group, slot.index, settings.receive_rate_gbps) {
   needs_mcrc = wire::has_mcrc(link_->framing());
+  nic_.hides_padding = link_->framing() != wire::Framing::ethernet;
+  std::random_device random;
+  nic_.next_nonce = uint64_t{random()} << 32 | random();
 }
 
 bool Switchboard::must_wait_for_number() { return !numbers_.find() && numbers_.is_any_at_rest(); }

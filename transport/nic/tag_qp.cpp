@@ -71,7 +71,7 @@ void TagQp::enter(ibv_qp_state state) {
     tag_->fail(core::Failure::asked);
   } else if (state == IBV_QPS_RTR) {
     start_at(tag_->responder, attr_.rq_psn, is_rc);
-    tag_->start();
+    shared_->connection_.restart(*tag_, now());
   } else if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) {
     start_at(tag_->requester, attr_.sq_psn, is_rc);
   }

@@ -69,6 +69,12 @@ ibv_wc_opcode opcode_of(Operation operation, bool is_receive) {
   return IBV_WC_SEND;
 }
 
+core::Binding binding_of(const ibv_send_wr& request) {
+  const auto& [window, new_key, info] = request.bind_mw;
+  const uint32_t region_key = info.length != 0 && info.mr != nullptr ? info.mr->lkey : 0;
+  return {window->rkey, new_key, region_key, info.mw_access_flags, info.addr, info.length};
+}
+
 }  // namespace
 
 std::optional<Operation> operation_of(ibv_wr_opcode opcode) {
@@ -122,7 +128,8 @@ void translate(const ibv_send_wr& request, core::SendWork& work) {
                       .fence = (request.send_flags & IBV_SEND_FENCE) != 0,
                       .completion_fence = (request.send_flags & METAROCE_SHIM_COMPLETION_FENCE) != 0};
   if (to.has_immediate) to.immediate = be32toh(request.imm_data);
-  if (to.invalidates) to.immediate = request.invalidate_rkey;
+  if (to.invalidates || operation == Operation::invalidate) to.immediate = request.invalidate_rkey;
+  if (operation == Operation::bind) work.binding = binding_of(request);
   if (core::is_atomic(operation)) {
     const auto& atomic = request.wr.atomic;
     to.remote_address = atomic.remote_addr;

@@ -12,6 +12,8 @@ constexpr size_t base_size = 12, meth_size = 20, reth_size = 16, immediate_size 
                  echo_size = 8, datagram_size = 12;
 constexpr uint8_t transport_bits = 0xE0, metaroce_transport = 0xC0, backoff_bits = 0x1F;
 
+constexpr uint64_t hello_mark = 0x6D657461726F6365;  // "metaroce"
+
 // Which headers follow a METH.
 struct Layout {
   bool reth = false, immediate = false, atomic = false, original = false;
@@ -104,10 +106,10 @@ struct Writer {
   }
 };
 
-Writer start(std::span<std::byte> packet, const Base& base) {
+Writer start(std::span<std::byte> packet, const Base& base, uint8_t posn_high = 0) {
   Writer out{packet.data()};
   out.u8(static_cast<uint8_t>(base.opcode))
-      .u8(0)
+      .u8(posn_high)
       .u16(base.flow & 0xFFF)
       .u32(base.dest_qp)
       .u32(base.source_qp);
@@ -201,9 +203,10 @@ bool read(Reader in, Control& control) {
   return true;
 }
 
-bool read_body(Reader in, Packet& packet) {
+bool read_body(Reader in, uint8_t posn_high, Packet& packet) {
   const Opcode opcode = packet.base.opcode;
-  if (has_meth(opcode)) return read(in, layout_of(opcode), packet.body.emplace<Data>());
+  if (has_meth(opcode))
+    return read(in, layout_of(opcode), packet.body.emplace<Data>(Data{.posn_high = posn_high}));
   if (opcode == Opcode::ack) return read(in, packet.body.emplace<Ack>());
   if (opcode == Opcode::rnr_cancel) return read(in, packet.body.emplace<RnrCancel>());
   if (opcode == Opcode::control) return read(in, packet.body.emplace<Control>());
@@ -221,11 +224,11 @@ Drop parse(Bytes bytes, Packet& packet, bool has_mcrc) {
   Reader in{bytes.first(bytes.size() - trailer)};
   const uint8_t opcode = in.u8();
   if ((opcode & transport_bits) != metaroce_transport) return Drop::foreign_opcode;
-  in.u8();
+  const uint8_t posn_high = in.u8();
   const uint16_t version_and_flow = in.u16();
   if (version_and_flow >> 12 != 0) return Drop::bad_version;
   packet.base = {Opcode{opcode}, version_and_flow, in.u32(), in.u32()};
-  return read_body(in, packet) ? Drop::none : Drop::truncated;
+  return read_body(in, posn_high, packet) ? Drop::none : Drop::truncated;
 }
 
 size_t packet_size(Opcode opcode, size_t payload_size) {
@@ -252,7 +255,7 @@ std::span<std::byte> write_headers(std::span<std::byte> packet, const Base& base
   const unsigned flags = (meth.ack_request ? 0x80 : 0) | (meth.retransmission ? 0x40 : 0) |
                          (meth.timeout ? 0x20 : 0) | (meth.solicited ? 0x10 : 0);
 
-  Writer out = start(packet, base);
+  Writer out = start(packet, base, data.posn_high);
   out.u16(meth.fsn.value).u16(meth.una.value).u8(meth.tag).u8(flags | pad).u16(meth.posn);
   out.u16(meth.csn.value).u16(meth.msn.value).u32(meth.rate_hint).u32(meth.timestamp);
   if (layout.reth) out.u64(data.reth.address).u32(data.reth.key).u32(data.reth.length);
@@ -261,6 +264,28 @@ std::span<std::byte> write_headers(std::span<std::byte> packet, const Base& base
   if (layout.original) out.u64(data.operand);
   std::fill_n(out.at + payload_size, pad, std::byte{0});
   return {out.at, payload_size};
+}
+
+HelloBytes to_bytes(const Hello& hello) {
+  HelloBytes bytes;
+  Writer out{bytes.data()};
+  out.u64(hello_mark).u64(hello.nonce).u64(hello.echo).u32(hello.life).u16(hello.mtu);
+  out.u16(hello.is_ready << 15 | hello.orders_writes << 14 | hello.marks_last << 13 |
+          hello.wants_all_paths << 12);
+  return bytes;
+}
+
+std::optional<Hello> hello_in(const Control& control) {
+  Reader in{control.payload};
+  const bool may_have_one = control.has_echo() || control.type == ControlType::hello_reply;
+  if (!may_have_one || in.rest.size() < sizeof(HelloBytes) || in.u64() != hello_mark) return std::nullopt;
+  Hello hello{in.u64(), in.u64(), in.u32(), in.u16()};
+  const uint16_t flags = in.u16();
+  hello.is_ready = (flags & 0x8000) != 0;
+  hello.orders_writes = (flags & 0x4000) != 0;
+  hello.marks_last = (flags & 0x2000) != 0;
+  hello.wants_all_paths = (flags & 0x1000) != 0;
+  return hello;
 }
 
 void pad(std::span<std::byte> packet, size_t size) {
@@ -278,6 +303,7 @@ void write(std::span<std::byte> packet, const Base& base, const Ack& ack) {
   out.u16(0).u16(ack.rate_hint).u32(ack.timestamp);
   if (ack.status == AckStatus::out_of_order || ack.status == AckStatus::brnr) out.vector(ack.received);
   if (ack.status == AckStatus::brnr) out.vector(ack.refused);
+  std::fill(out.at, &packet[packet.size() - mcrc_size], std::byte{0});
   seal(packet);
 }
 

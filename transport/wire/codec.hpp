@@ -1,7 +1,9 @@
 // Packets to bytes and back.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "transport/wire/headers.hpp"
@@ -24,7 +26,7 @@ size_t packet_size(const Ack& ack);
 size_t packet_size(const RnrCancel& cancel);
 size_t packet_size(const Control& control);
 
-// Each fills `packet`, which has the size above.
+// Each fills `packet`, which has the size above. An ack may be given more, and is padded.
 void write(std::span<std::byte> packet, const Base& base, const Ack& ack);
 void write(std::span<std::byte> packet, const Base& base, const RnrCancel& cancel);
 void write(std::span<std::byte> packet, const Base& base, const Control& control);
@@ -33,6 +35,10 @@ void write(std::span<std::byte> packet, const Base& base, const Control& control
 // straight from the program's memory, and then calls `seal`.
 std::span<std::byte> write_headers(std::span<std::byte> packet, const Base& base, const Data& data,
                                    size_t payload_size);
+
+using HelloBytes = std::array<std::byte, 32>;
+HelloBytes to_bytes(const Hello& hello);
+std::optional<Hello> hello_in(const Control& control);
 
 // Fills `packet`, which has no mCRC, with zeros after its first `size` bytes. A data packet declares them,
 // and can count to 15 (§8.2).

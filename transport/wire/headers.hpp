@@ -87,7 +87,8 @@ struct Data {
   uint32_t immediate = 0;  // ImmDt (§8.4), or the key of an IETH (§8.8.4).
   uint64_t operand = 0;    // To swap in or add; in an AtomicAckETH (§8.8.2), the original value.
   uint64_t compare = 0;
-  Bytes payload;  // Without declared padding.
+  Bytes payload;          // Without declared padding.
+  uint8_t posn_high = 0;  // Ours, between ends that have agreed: the base header's reserved byte.
 };
 
 // Table 8.3. The low five bits of the two RNR codes hold a backoff.
@@ -153,6 +154,7 @@ enum class ControlType : uint16_t {
   // Ours, under types that the specification leaves free.
   datagram = 0x8000,
   datagram_returned = 0x8001,  // Nobody has the service that it was sent to.
+  hello_reply = 0x8002,
 };
 
 // Table 8.6.
@@ -176,6 +178,22 @@ struct Datagram {
   bool solicited = false;
 
   bool operator==(const Datagram&) const = default;
+};
+
+// Ours: what one end of a QP tells the other in the handshake. It is the payload of an echo, which any other
+// implementation sends back as it is, or of a `hello_reply`. "metaroce" 64, nonce 64, echo 64, life 32,
+// MTU 16, the flags from the top bit down 16.
+struct Hello {
+  uint64_t nonce = 0;  // The sender's, for this life of its QP.
+  uint64_t echo = 0;   // The receiver's, which shows that this is neither stale nor from a third host.
+  uint32_t life = 0;   // 0 unless the QP has been connected to this peer before.
+  uint16_t mtu = 0;
+  bool is_ready = false;  // If not, only `echo` means anything.
+  bool orders_writes = false;
+  bool marks_last = false;       // §8.8.3
+  bool wants_all_paths = false;  // The answer should come from each of the receiver's addresses.
+
+  bool operator==(const Hello&) const = default;
 };
 
 // §8.7. The type says which of `echo` and `datagram` stands before the payload, if either does.
