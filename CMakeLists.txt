@@ -11,7 +11,8 @@ include(cmake/Compiler.cmake)
 include(cmake/Install.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-include(cmake/RdmaCore.cmake)
+# rdma-core 39 or later. The version is 1.<public ABI>.<release>.<patch>.
+pkg_check_modules(IBVERBS REQUIRED IMPORTED_TARGET libibverbs>=1.14.39)
 
 include_directories(${PROJECT_SOURCE_DIR})
 

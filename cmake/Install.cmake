@@ -10,7 +10,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-# A libibverbs from outside the system's folders must be found again.
+# A library from outside the system's folders must be found again.
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 # A program in libexec/metaroce. Further arguments are its sources.

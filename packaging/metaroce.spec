@@ -1,7 +1,3 @@
-# The provider works only with the release of rdma-core that it is built for. libibverbs is 1.ABI.RELEASE.PATCH.
-%global rdma_core %(pkg-config --modversion libibverbs 2>/dev/null | cut -d. -f3 | grep . || echo 0)
-%global next_rdma_core %(expr %{rdma_core} + 1)
-
 Name:           metaroce
 Version:        0.1.0
 Release:        1%{?dist}
@@ -15,7 +11,7 @@ BuildRequires:  cmake >= 3.22, gcc-c++, lowdown, ninja-build, python3
 BuildRequires:  cmake(CLI11), cmake(fmt), cmake(nlohmann_json), cmake(tomlplusplus)
 BuildRequires:  pkgconfig(libdpdk) >= 21.11
 BuildRequires:  pkgconfig(libibverbs), pkgconfig(librdmacm), pkgconfig(libisal), pkgconfig(libnl-route-3.0)
-Requires:       (libibverbs%{?_isa} >= %{rdma_core} with libibverbs%{?_isa} < %{next_rdma_core})
+Requires:       libibverbs%{?_isa} >= 39
 
 %global about %{expand:
 MetaRoCE is an RDMA transport that sprays packets over many paths, places them

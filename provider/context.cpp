@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 
 #include "provider/cq.hpp"
@@ -18,18 +17,15 @@ namespace {
 
 // What libibverbs allocates for us.
 struct Allocation {
-  verbs_context verbs;
+  ibv_context verbs;
   Context* context;
 };
 
-Allocation* allocation_of(ibv_context* context) {
-  return reinterpret_cast<Allocation*>(verbs_get_ctx(context));
-}
+Allocation* allocation_of(ibv_context* context) { return reinterpret_cast<Allocation*>(context); }
 
-void release(Allocation* allocation) {
-  delete allocation->context;
-  verbs_uninit_context(&allocation->verbs);
-  std::free(allocation);
+void release(ibv_context* verbs) {
+  delete allocation_of(verbs)->context;
+  Libibverbs::of(verbs->device).delete_context(verbs);
 }
 
 int open_async_pipe(ibv_context& verbs) {
@@ -54,7 +50,8 @@ Context* make_context(ibv_context* verbs) { return new Context(*verbs); }
 // `size` is that of the caller's structure, which may be older or newer than ours.
 int query_device(ibv_context* verbs, const ibv_query_device_ex_input*, ibv_device_attr_ex* out, size_t size) {
   ibv_device_attr_ex attr{.orig_attr = context_of(verbs).limits.device};
-  attr.orig_attr.node_guid = attr.orig_attr.sys_image_guid = ibv_get_device_guid(verbs->device);
+  attr.orig_attr.node_guid = attr.orig_attr.sys_image_guid =
+      Libibverbs::of(verbs->device).get_device_guid(verbs->device);
   attr.orig_attr.max_pkeys = 1;
   attr.orig_attr.phys_port_cnt = 1;
   attr.phys_port_cnt_ex = 1;
@@ -66,13 +63,14 @@ int query_device(ibv_context* verbs, const ibv_query_device_ex_input*, ibv_devic
   return 0;
 }
 
-int query_port(ibv_context* verbs, uint8_t port, ibv_port_attr* attr) {
+int query_port(ibv_context* verbs, uint8_t port, ibv_port_attr* out) {
   require(port == only_port);
   const Context& context = context_of(verbs);
-  *attr = {};
-  check(context.shim.query_port(context.nic, attr, sizeof *attr));
-  attr->gid_tbl_len = GidTable::length;
-  attr->pkey_tbl_len = 1;
+  ibv_port_attr attr{};
+  check(context.shim.query_port(context.nic, &attr, sizeof attr));
+  attr.gid_tbl_len = GidTable::length;
+  attr.pkey_tbl_len = 1;
+  std::memcpy(out, &attr, Libibverbs::of(verbs->device).port_attr_size());
   return 0;
 }
 
@@ -135,20 +133,19 @@ std::shared_ptr<EventQueue> Context::events_of(const ibv_comp_channel& channel) 
 
 Context& context_of(ibv_context* context) { return *allocation_of(context)->context; }
 
-verbs_context* open_context(ibv_device* device, int command_fd) {
-  auto* allocation = static_cast<Allocation*>(
-      _verbs_init_and_alloc_context(device, command_fd, sizeof(Allocation), nullptr, 0));
-  if (!allocation) return nullptr;
-  allocation->context = entry<make_context>(&allocation->verbs.context);
-  if (allocation->context) return &allocation->verbs;
+ibv_context* open_context(ibv_device* device, int command_fd) {
+  ibv_context* verbs = Libibverbs::of(device).new_context(device, command_fd, sizeof(Allocation));
+  if (!verbs) return nullptr;
+  allocation_of(verbs)->context = entry<make_context>(verbs);
+  if (allocation_of(verbs)->context) return verbs;
   const int error = errno;
-  release(allocation);
+  release(verbs);
   errno = error;
   return nullptr;
 }
 
 void add_context_verbs(verbs_context_ops& ops) {
-  ops.free_context = [](ibv_context* context) { release(allocation_of(context)); };
+  ops.free_context = release;
   ops.async_event = [](ibv_context* context, ibv_async_event*) {
     context_of(context).async_events.consumed();
   };

@@ -8,7 +8,7 @@
 #include "provider/backend.hpp"
 #include "provider/event_queue.hpp"
 #include "provider/gid_table.hpp"
-#include "provider/private_abi.hpp"
+#include "provider/libibverbs.hpp"
 #include "provider/use.hpp"
 
 namespace metaroce::provider {
@@ -54,7 +54,7 @@ class Context {
 Context& context_of(ibv_context* context);
 
 // Owns `command_fd`. Returns null and sets errno on failure.
-verbs_context* open_context(ibv_device* device, int command_fd);
+ibv_context* open_context(ibv_device* device, int command_fd);
 void add_context_verbs(verbs_context_ops& ops);
 
 }  // namespace metaroce::provider

@@ -9,22 +9,24 @@
 #include "provider/mw.hpp"
 #include "provider/pd.hpp"
 #include "provider/qp.hpp"
-#include "provider/release.hpp"
 #include "provider/srq.hpp"
+#include "transport/os/loaded_libraries.hpp"
+#include "transport/os/preload.hpp"
 
 namespace metaroce::provider {
 namespace {
 
 verbs_context* alloc_context(ibv_device* device, int command_fd, void*) {
-  verbs_context* context = open_context(device, command_fd);
+  ibv_context* context = open_context(device, command_fd);
   if (!context) return nullptr;
   verbs_context_ops ops{};
   for (auto add : {add_context_verbs, add_pd_verbs, add_mr_verbs, add_mw_verbs, add_ah_verbs, add_cq_verbs,
                    add_srq_verbs, add_qp_verbs}) {
     add(ops);
   }
-  verbs_set_ops(context, &ops);
-  return context;
+  const Libibverbs& library = Libibverbs::of(device);
+  library.set_ops(context, ops);
+  return library.whole(context);
 }
 
 constexpr std::array<verbs_match_ent, 2> names{
@@ -40,19 +42,21 @@ constexpr verbs_device_ops driver{
     .uninit_device = [](verbs_device* device) { delete device; },
 };
 
-// Releases that share a private ABI's number still differ in their structures.
-[[gnu::constructor]] void register_driver() {
-  if (loaded_release().value_or(METAROCE_RDMA_CORE) == METAROCE_RDMA_CORE) {
-    verbs_register_driver(&driver);
-  } else {
-    report_wrong_release();
-  }
+int register_driver() {
+  for (const std::string& file : os::loaded_libraries("libibverbs")) Libibverbs::serve(file, driver);
+  return 0;
+}
+
+// A copy of libibverbs that comes later finds us loaded already, so the preload tells us of it.
+[[gnu::constructor]] void start() {
+  entry<register_driver>();
+  if (&metaroce_preload != nullptr) metaroce_preload.before_device_list = [] { entry<register_driver>(); };
 }
 
 }  // namespace
 
 bool is_ours(const ibv_device* device) {
-  return reinterpret_cast<const verbs_device*>(device)->ops == &driver;
+  return reinterpret_cast<const verbs_device*>(device)->ops->alloc_context == alloc_context;
 }
 
 }  // namespace metaroce::provider

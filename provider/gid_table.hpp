@@ -1,11 +1,11 @@
 // The port's GIDs. libibverbs reads sysfs for each query, too slowly for a program with thousands of peers.
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include <array>
 #include <atomic>
 #include <mutex>
+
+#include "provider/libibverbs.hpp"
 
 namespace metaroce::provider {
 
@@ -21,7 +21,7 @@ class GidTable {
     if (stale_.exchange(false)) known_ = {};
     ibv_gid& gid = known_.at(index);
     const bool unknown = gid.global.subnet_prefix == 0 && gid.global.interface_id == 0;
-    if (unknown && ibv_query_gid(context, only_port, index, &gid) != 0) gid = {};
+    if (unknown && Libibverbs::of(context->device).query_gid(context, only_port, index, &gid) != 0) gid = {};
     return gid;
   }
 

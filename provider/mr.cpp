@@ -66,18 +66,17 @@ ibv_mr* reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova,
   return &mr->mr;
 }
 
-#if METAROCE_RDMA_CORE >= 59
-ibv_mr* reg_mr_ex(ibv_pd* pd, ibv_mr_init_attr* attr) {
-  if (attr->comp_mask == (IBV_REG_MR_MASK_FD | IBV_REG_MR_MASK_FD_OFFSET | IBV_REG_MR_MASK_IOVA)) {
+ibv_mr* reg_mr_ex(ibv_pd* pd, verbs_mr_init_attr* attr) {
+  using Attr = verbs_mr_init_attr;
+  if (attr->comp_mask == (Attr::has_fd | Attr::has_fd_offset | Attr::has_iova)) {
     return reg_dmabuf_mr(pd, attr->fd_offset, attr->length, attr->iova, attr->fd, attr->access);
   }
-  require((attr->comp_mask & ~uint64_t{IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA}) == 0, EOPNOTSUPP);
-  require(attr->comp_mask & IBV_REG_MR_MASK_ADDR);
-  const bool has_iova = attr->comp_mask & IBV_REG_MR_MASK_IOVA;
+  require((attr->comp_mask & ~(Attr::has_addr | Attr::has_iova)) == 0, EOPNOTSUPP);
+  require(attr->comp_mask & Attr::has_addr);
+  const bool has_iova = attr->comp_mask & Attr::has_iova;
   return reg_mr(pd, attr->addr, attr->length, has_iova ? attr->iova : reinterpret_cast<uintptr_t>(attr->addr),
                 attr->access);
 }
-#endif
 
 int rereg_mr(verbs_mr* verbs, int flags, ibv_pd* pd, void* address, size_t length, int access) {
   Mr& mr = *static_cast<Mr*>(verbs);
@@ -115,9 +114,7 @@ int dereg_mr(verbs_mr* verbs) {
 void add_mr_verbs(verbs_context_ops& ops) {
   ops.reg_mr = entry<reg_mr>;
   ops.reg_dmabuf_mr = entry<reg_dmabuf_mr>;
-#if METAROCE_RDMA_CORE >= 59
   ops.reg_mr_ex = entry<reg_mr_ex>;
-#endif
   ops.rereg_mr = entry<rereg_mr>;
   ops.dereg_mr = entry<dereg_mr>;
 }

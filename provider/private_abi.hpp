@@ -1,13 +1,11 @@
-// The part of libibverbs' private ABI that a provider needs, for rdma-core 39 to 65. No distribution ships
-// its header. The build defines METAROCE_RDMA_CORE, the release, and METAROCE_PABI, the ABI's number.
+// The part of libibverbs' private ABI that a provider needs, as rdma-core 65 has it. No distribution ships
+// its header. libibverbs.cpp says how older releases differ.
 #pragma once
 
 #include <infiniband/verbs.h>
 
 #include <cstddef>
 #include <cstdint>
-
-extern "C" {
 
 struct verbs_sysfs_dev;
 
@@ -20,13 +18,25 @@ struct verbs_mr {
 // In verbs_mr::type: libibverbs neither re-registers it nor takes its address for memory.
 inline constexpr int verbs_mr_dmabuf = 3;
 
-struct verbs_qp {
-  ibv_qp_ex qp;
-  uint32_t comp_mask;
-  void* xrcd;
+// ibv_mr_init_attr, which headers have only from release 59 on.
+struct verbs_mr_init_attr {
+  enum : uint64_t { has_iova = 1 << 0, has_addr = 1 << 1, has_fd = 1 << 2, has_fd_offset = 1 << 3 };
+
+  size_t length;
+  int access;
+  uint64_t comp_mask;
+  uint64_t iova;
+  void* addr;
+  int fd;
+  uint64_t fd_offset;
 };
 
-// In verbs_qp::comp_mask: ibv_qp_to_qp_ex accepts the QP.
+struct verbs_qp {
+  ibv_qp_ex qp;
+  void* rest[8];  // For what a release has added to ibv_qp_ex, and then a mask.
+};
+
+// In that mask: ibv_qp_to_qp_ex accepts the QP.
 inline constexpr uint32_t verbs_qp_extended = 1 << 1;
 
 struct verbs_match_ent {
@@ -71,13 +81,9 @@ struct verbs_device_ops {
 // libibverbs answers them with EOPNOTSUPP.
 struct verbs_context_ops {
   void* advise_mr;
-#if METAROCE_RDMA_CORE >= 64
   void* alloc_buf;
-#endif
   void* alloc_dm;
-#if METAROCE_RDMA_CORE >= 59
   void* alloc_dmah;
-#endif
   ibv_mw* (*alloc_mw)(ibv_pd*, ibv_mw_type);
   void *alloc_null_mr, *alloc_parent_domain;
   ibv_pd* (*alloc_pd)(ibv_context*);
@@ -88,9 +94,7 @@ struct verbs_context_ops {
   void* close_xrcd;
   void (*cq_event)(ibv_cq*);
   ibv_ah* (*create_ah)(ibv_pd*, ibv_ah_attr*);
-#if METAROCE_RDMA_CORE >= 65
   void* create_comp_cntr;
-#endif
   void* create_counters;
   ibv_cq* (*create_cq)(ibv_context*, int, ibv_comp_channel*, int);
   ibv_cq_ex* (*create_cq_ex)(ibv_context*, ibv_cq_init_attr_ex*);
@@ -100,17 +104,13 @@ struct verbs_context_ops {
   void* create_rwq_ind_table;
   ibv_srq* (*create_srq)(ibv_pd*, ibv_srq_init_attr*);
   void *create_srq_ex, *create_wq;
-#if METAROCE_RDMA_CORE >= 59
   void* dealloc_dmah;
-#endif
   int (*dealloc_mw)(ibv_mw*);
   int (*dealloc_pd)(ibv_pd*);
   void* dealloc_td;
   int (*dereg_mr)(verbs_mr*);
   int (*destroy_ah)(ibv_ah*);
-#if METAROCE_RDMA_CORE >= 65
   void* destroy_comp_cntr;
-#endif
   void* destroy_counters;
   int (*destroy_cq)(ibv_cq*);
   void *destroy_flow, *destroy_flow_action;
@@ -118,17 +118,11 @@ struct verbs_context_ops {
   void* destroy_rwq_ind_table;
   int (*destroy_srq)(ibv_srq*);
   void *destroy_wq, *detach_mcast;
-#if METAROCE_RDMA_CORE >= 62
   void* dm_export_dmabuf_fd;
-#endif
-#if METAROCE_RDMA_CORE >= 64
   void* free_buf;
-#endif
   void (*free_context)(ibv_context*);
   void *free_dm, *get_srq_num, *import_dm, *import_mr, *import_pd;
-#if METAROCE_RDMA_CORE >= 65
   void *inc_comp_cntr, *inc_err_comp_cntr;
-#endif
   void *modify_cq, *modify_flow_action_esp;
   int (*modify_qp)(ibv_qp*, ibv_qp_attr*, int);
   void* modify_qp_rate_limit;
@@ -139,60 +133,29 @@ struct verbs_context_ops {
   int (*post_send)(ibv_qp*, ibv_send_wr*, ibv_send_wr**);
   void* post_srq_ops;
   int (*post_srq_recv)(ibv_srq*, ibv_recv_wr*, ibv_recv_wr**);
-#if METAROCE_RDMA_CORE >= 65
   void *qp_attach_comp_cntr, *query_comp_cntr_caps;
-#endif
   int (*query_device_ex)(ibv_context*, const ibv_query_device_ex_input*, ibv_device_attr_ex*, size_t);
   void* query_ece;
   int (*query_port)(ibv_context*, uint8_t, ibv_port_attr*);
-#if METAROCE_RDMA_CORE >= 62
   void* query_port_speed;
-#endif
   int (*query_qp)(ibv_qp*, ibv_qp_attr*, int, ibv_qp_init_attr*);
   void* query_qp_data_in_order;  // Null answers "no", which is true: only a write's last bytes land last.
   int (*query_rt_values)(ibv_context*, ibv_values_ex*);
   int (*query_srq)(ibv_srq*, ibv_srq_attr*);
-#if METAROCE_RDMA_CORE >= 65
   void* read_comp_cntr;
-#endif
   void* read_counters;
-#if METAROCE_RDMA_CORE >= 65
   void* read_err_comp_cntr;
-#endif
   void* reg_dm_mr;
   ibv_mr* (*reg_dmabuf_mr)(ibv_pd*, uint64_t offset, size_t, uint64_t iova, int fd, int access);
   ibv_mr* (*reg_mr)(ibv_pd*, void*, size_t, uint64_t, int);
-#if METAROCE_RDMA_CORE >= 59
-  ibv_mr* (*reg_mr_ex)(ibv_pd*, ibv_mr_init_attr*);
-#endif
+  ibv_mr* (*reg_mr_ex)(ibv_pd*, verbs_mr_init_attr*);
   int (*req_notify_cq)(ibv_cq*, int);
   int (*rereg_mr)(verbs_mr*, int, ibv_pd*, void*, size_t, int);
   int (*resize_cq)(ibv_cq*, int);
-#if METAROCE_RDMA_CORE >= 65
   void* set_comp_cntr;
-#endif
   void* set_ece;
-#if METAROCE_RDMA_CORE >= 65
   void* set_err_comp_cntr;
-#endif
   void *unimport_dm, *unimport_mr, *unimport_pd;
 };
 
-static_assert(sizeof(verbs_context_ops) / sizeof(void*) == (METAROCE_RDMA_CORE >= 65   ? 93
-                                                            : METAROCE_RDMA_CORE >= 64 ? 83
-                                                            : METAROCE_RDMA_CORE >= 62 ? 81
-                                                            : METAROCE_RDMA_CORE >= 59 ? 79
-                                                                                       : 76));
-
-// The symbol's name ends in the ABI's number.
-void verbs_register_driver(const verbs_device_ops*) __asm__("verbs_register_driver_" METAROCE_PABI);
-
-// Returns `size` zeroed bytes from malloc, with a verbs_context at `offset`. Closes the descriptor on
-// failure. NOLINTNEXTLINE(bugprone-reserved-identifier)
-void* _verbs_init_and_alloc_context(ibv_device*, int command_fd, size_t size, verbs_context* offset,
-                                    uint32_t driver_id);
-// Takes over the entries that are not null.
-void verbs_set_ops(verbs_context*, const verbs_context_ops*);
-// Closes the context's `cmd_fd` and `async_fd`.
-void verbs_uninit_context(verbs_context*);
-}
+static_assert(sizeof(verbs_context_ops) / sizeof(void*) == 93);

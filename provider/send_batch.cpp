@@ -142,7 +142,7 @@ void enable_send_batch(Qp& qp, uint64_t operations) {
   require(qp.shim->post_send_all, EOPNOTSUPP);
   require((operations & ~(qp.verbs().qp_type == IBV_QPT_UD ? datagram : connected)) == 0, EOPNOTSUPP);
   qp.batch = std::make_unique<SendBatch>(qp.cap);
-  qp.comp_mask |= verbs_qp_extended;
+  Libibverbs::of(qp.verbs().context->device).mark_extended(qp);
   qp.qp.wr_start = [](ibv_qp_ex* started) { batch_of(started).start(); };
   qp.qp.wr_abort = [](ibv_qp_ex* aborted) { batch_of(aborted).end(); };
   qp.qp.wr_complete = complete;

@@ -1,6 +1,7 @@
 """Fixtures of the end-to-end tests. Their programs run in a lab, and never as root."""
 
 import contextlib
+import functools
 import os
 import shutil
 import subprocess
@@ -80,6 +81,22 @@ def metaroce(build):
 def as_user():
     """Put before a command outside a lab, runs it as the same ordinary user as those inside."""
     return switch_user(NOBODY) if os.geteuid() == 0 else []
+
+
+@pytest.fixture(scope="session")
+def conda():
+    """Takes packages of conda-forge, and returns the prefix of an environment that has them."""
+    with tempfile.TemporaryDirectory(prefix="metaroce-conda-", dir="/tmp") as parent:
+        os.chmod(parent, 0o755)
+
+        @functools.cache
+        def create(*packages):
+            prefix = Path(parent) / str(len(os.listdir(parent)))
+            channel = ["--override-channels", "-c", "conda-forge"]
+            subprocess.run(["micromamba", "create", "-qy", "-p", prefix, *channel, *packages], check=True)
+            return prefix
+
+        yield create
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@
 
 #include "kernel-abi/error.hpp"
 #include "provider/metarocedv.h"
+#include "transport/os/loaded_libraries.hpp"
 
 // Linking to libibverbs would load it, perhaps from the wrong place, into any program that lists /sys.
 #define LOADED(library, function)                                   \
@@ -15,8 +16,8 @@
     static void* const address = loaded_symbol(library, #function); \
     return reinterpret_cast<decltype(&(function))>(address);        \
   }()
-#define VERBS(function) LOADED("libibverbs.so.1", function)
-#define PROVIDER(function) LOADED("libmetaroce.so.0", function)
+#define VERBS(function) LOADED("libibverbs", function)
+#define PROVIDER(function) LOADED("libmetaroce", function)
 
 namespace metaroce::cm {
 namespace {
@@ -26,10 +27,11 @@ using kernel_abi::fail;
 constexpr uint32_t qkey = 0x004d434d;
 
 void* loaded_symbol(const char* library, const char* name) {
-  void* const handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-  void* const address = handle ? dlsym(handle, name) : nullptr;
-  if (!address) fail(ENODEV);
-  return address;
+  for (const std::string& file : os::loaded_libraries(library)) {
+    void* const handle = dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (void* const address = handle ? dlsym(handle, name) : nullptr) return address;
+  }
+  fail(ENODEV);
 }
 
 void check(int error) {

@@ -4,6 +4,7 @@
 
 #include "kernel-abi/preload/interpose.hpp"
 #include "kernel-abi/preload/route.hpp"
+#include "transport/os/preload.hpp"
 
 namespace metaroce::preload {
 
@@ -22,6 +23,7 @@ INTERPOSE(ssize_t, write, int fd, const void* bytes, size_t size) {
 // Tools that do without libibverbs, such as `rdma`, keep their socket.
 INTERPOSE(int, socket, int family, int type, int protocol) {
   if (family == AF_NETLINK && protocol == NETLINK_RDMA) {
+    if (const auto tell_provider = metaroce_preload.before_device_list.load()) tell_provider();
     if (void* const verbs = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD)) {
       dlclose(verbs);
       errno = EPROTONOSUPPORT;

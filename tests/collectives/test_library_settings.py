@@ -26,8 +26,7 @@ def variables(request, metaroce, tmp_path):
 
 
 def test_they_are_supplied(variables):
-    found = variables()
-    assert SUPPLIED.items() <= found.items() and os.path.exists(found["NCCL_IBVERBS_LIB"])
+    assert SUPPLIED.items() <= variables().items()
 
 
 @pytest.mark.parametrize("value", ["mine", ""])

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -26,22 +25,17 @@ def find_table(library):
 
 
 @pytest.fixture(scope="module", params=["toolkit", pytest.param("conda", marks=pytest.mark.conda)])
-def nccl(request):
+def nccl(request, conda):
     """The library, and the place in it of the transport's table."""
     if request.param == "toolkit":
         if not (offset := find_table(TOOLKIT)):
             pytest.skip("no CUDA toolkit with an unstripped NCCL 2.28 or later")
-        yield TOOLKIT, offset
-        return
-    with tempfile.TemporaryDirectory(prefix="metaroce-nccl-", dir="/tmp") as folder:
-        Path(folder).chmod(0o755)
-        # With a libibverbs of its own, which NCCL would prefer and the provider was not built for.
-        packages = ["--override-channels", "-c", "conda-forge", "nccl=2.32", "rdma-core=65"]
-        subprocess.run(["micromamba", "create", "-qy", "-p", f"{folder}/conda", *packages], check=True)
-        library = Path(folder) / "conda/lib/libnccl.so.2"
-        offset = find_table(library)
-        assert offset, "the library has no table that we know"
-        yield library, offset
+        return TOOLKIT, offset
+    # NCCL loads the libibverbs of its own environment.
+    library = conda("nccl=2.32", "rdma-core=65") / "lib/libnccl.so.2"
+    offset = find_table(library)
+    assert offset, "the library has no table that we know"
+    return library, offset
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -59,38 +58,75 @@ def test_a_port_held_by_another_user_is_explained(fabric, metaroce):
     assert "2766" in line and "user" in line
 
 
-def test_another_release_with_the_same_private_abi_is_explained(fabric, metaroce, scratch):
-    libraries = output_of("ldd", shutil.which("ibv_devinfo"))
-    shutil.copy(re.search(r"libibverbs\S+ => (\S+)", libraries)[1], scratch / "libibverbs.so.1.14.38.0")
-    (scratch / "libibverbs.so.1").symlink_to("libibverbs.so.1.14.38.0")
-    argv = [metaroce, "run", "--", "ibv_devinfo"]
-    line = our_line(fabric.hosts[0].run(argv, {"LD_LIBRARY_PATH": scratch}, check=False))
-    assert "libibverbs.so.1.14.38.0" in line and "build metaroce again" in line
-    doctor = fabric.hosts[0].run([metaroce, "doctor"], {"LD_LIBRARY_PATH": scratch}, check=False)
-    assert doctor.returncode == 1 and "libibverbs.so.1.14.38.0" in doctor.stdout
+def test_it_is_tied_to_no_libibverbs(build):
+    assert "libibverbs" not in output_of("readelf", "--dynamic", build / "lib/libmetaroce.so")
+    assert "ibv_" not in output_of("nm", "--dynamic", "--undefined-only", build / "lib/libmetaroce.so")
 
 
 @pytest.fixture
-def conda():
-    """Not in `scratch`: conda's pkg-config files cannot hold the space in its name."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as parent:
-        os.chmod(parent, 0o755)
-        prefix = Path(parent) / "conda"
-        output_of("micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", "rdma-core=65")
-        yield prefix
+def system_library():
+    return Path(re.search(r"libibverbs\S+ => (\S+)", output_of("ldd", shutil.which("ibv_devinfo")))[1])
+
+
+@pytest.mark.parametrize("release", [38, 66])
+def test_an_unknown_release_is_explained(fabric, metaroce, scratch, system_library, release):
+    name = f"libibverbs.so.1.14.{release}.0"
+    shutil.copy(system_library, scratch / name)
+    (scratch / "libibverbs.so.1").symlink_to(name)
+    argv = [metaroce, "run", "--", "ibv_devinfo"]
+    line = our_line(fabric.hosts[0].run(argv, {"LD_LIBRARY_PATH": scratch}, check=False))
+    assert name in line and "39 to 65" in line
+    doctor = fabric.hosts[0].run([metaroce, "doctor"], {"LD_LIBRARY_PATH": scratch}, check=False)
+    assert doctor.returncode == 1 and name in doctor.stdout
+
+
+@pytest.fixture
+def write_with(make_fabric, metaroce, build):
+    """One process moves data through each of these libraries in turn."""
+
+    def run(*libraries):
+        argv = [metaroce, "run", build / "tests/bin/dlopen-client", *libraries]
+        done = make_fabric(hosts=1).hosts[0].run(argv)
+        assert (done.stdout, done.stderr) == (len(libraries) * "over MetaRoCE\n", "")
+
+    return run
+
+
+def test_a_wheels_renamed_copy_beside_the_systems(scratch, system_library, write_with):
+    renamed = scratch / "libibverbs-a.so"
+    renamed.write_bytes(system_library.read_bytes().replace(b"libibverbs.so.1\0", b"libibverbs-a.so\0"))
+    write_with(renamed, system_library)
+    write_with(system_library, renamed)
+
+
+# With the system's, one release for each layout of the private ABI.
+LAYOUTS = [57, 61, 63, 64, 65]
+OTHERS = [53, 54, 55, 56, 59, 60]
 
 
 @pytest.mark.conda
-def test_rdma_core_65(fabric, metaroce, run_pair, scratch, conda):
-    line = our_line(fabric.hosts[0].run([metaroce, "run", "--", conda / "bin/ibv_devinfo"], check=False))
-    assert "libibverbs.so.1.18.65" in line and "build metaroce again" in line
+@pytest.mark.parametrize("release", [*LAYOUTS, *(pytest.param(n, marks=pytest.mark.long) for n in OTHERS)])
+def test_a_release_from_conda_forge(fabric, run_pair, conda, system_library, write_with, release):
+    prefix = conda(f"rdma-core={release}")
+    # Checked data, events, timestamps and the ibv_wr_* calls.
+    pingpong = [prefix / "bin/ibv_rc_pingpong", "-g", "0", "-c", "-e", "-t", "-N", "-n", "50"]
+    for side in run_pair(fabric, pingpong, env={"METAROCE_QP_TIMEOUT": "4s"}):
+        assert "50 iters in" in side.stdout and side.stderr == ""
+    write_with(prefix / "lib/libibverbs.so.1", system_library)
 
-    # Unoptimised, only because that compiles sooner.
-    built = scratch / "build"
-    options = ["-DCMAKE_BUILD_TYPE=None", "-DMETAROCE_TESTS=OFF", "-DMETAROCE_WERROR=ON"]
-    environment = {**os.environ, "PKG_CONFIG_PATH": str(conda / "lib/pkgconfig")}
-    output_of("cmake", "-GNinja", "-S", ROOT, "-B", built, *options, env=environment)
-    output_of("cmake", "--build", built, "--target", "metaroce_provider")
-    pingpong = ["env", f"RDMAV_DRIVERS={built}/lib/libmetaroce", conda / "bin/ibv_rc_pingpong"]
-    for side in run_pair(fabric, [*pingpong, "-g", "0", "-c", "-e"], env={"METAROCE_QP_TIMEOUT": "4s"}):
-        assert "1000 iters in" in side.stdout
+
+@pytest.mark.conda
+@pytest.mark.long
+@pytest.mark.parametrize("release", sorted(LAYOUTS + OTHERS))
+def test_the_verbs_and_rdma_cm_under_a_release(make_fabric, metaroce, build, conda, release):
+    env = {"LD_LIBRARY_PATH": conda(f"rdma-core={release}") / "lib"}
+    subjects = "[cq],[datagram],[events],[memory],[qp_state],[rdma],[send],[send_batch],[srq],[window]"
+    on_test_host = [ROOT / "tests/verbs/on_test_host", metaroce, "--"]
+    subprocess.run([*on_test_host, build / "tests/bin/verbs_test", subjects], env=os.environ | env, check=True)
+    make_fabric(planes=2).hosts[0].run([metaroce, "run", build / "tests/bin/rdma_cm_test"], env)
+
+
+@pytest.mark.conda
+def test_a_release_that_is_too_old(fabric, metaroce, conda):
+    done = fabric.hosts[0].run([metaroce, "run", conda("rdma-core=28") / "bin/ibv_devinfo"], check=False)
+    assert ".28." in our_line(done) and "No IB devices found" in done.stderr

@@ -89,10 +89,9 @@ def test_lintian_finds_no_error(packages):
     subprocess.run(["lintian", "--allow-root", "--fail-on=error", *packages.glob("*.changes")], check=True)
 
 
-def test_the_provider_needs_the_release_of_libibverbs_that_it_was_built_for(packages):
-    release = int(output_of("pkg-config", "--modversion", "libibverbs").split(".")[2])
-    needs = output_of("dpkg-deb", "--field", *packages.glob("metaroce_*.deb"), "Depends")
-    assert f"libibverbs1 (>= {release})" in needs and f"libibverbs1 (<< {release + 1}~)" in needs
+def test_the_package_is_tied_to_no_release_of_libibverbs(packages):
+    needs = output_of("dpkg-deb", "--field", *packages.glob("metaroce_*.deb"), "Depends").split(", ")
+    assert [each for each in needs if "ibverbs" in each] == ["libibverbs1 (>= 39)"]
 
 
 def test_only_the_dpdk_package_needs_dpdk(packages):

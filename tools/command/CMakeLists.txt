@@ -38,8 +38,7 @@ add_executable(metaroce
 target_link_libraries(metaroce PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
   metaroce_nic metaroce_netdev metaroce_monitor metaroce_settings)
 target_compile_definitions(metaroce PRIVATE METAROCE_VERSION="${PROJECT_VERSION}"
-  METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}"
-  METAROCE_IBVERBS="${IBVERBS_LIBDIR}/libibverbs.so.1")
+  METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}")
 set_source_files_properties(process.cpp PROPERTIES COMPILE_DEFINITIONS METAROCE_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 # Optimising the command takes long, and gains something only where it reads thousands of QPs' figures.
 target_compile_options(metaroce PRIVATE -O0)

@@ -43,9 +43,7 @@ std::vector<Library> libraries() {
         variable("NCCL_CONF_FILE")},
        {{"NCCL_IB_HCA", "metaroce_"},
         // With a peer-memory module loaded they would hand us GPU memory, and not survive the refusal.
-        {"NCCL_NET_GDR_LEVEL", "LOC"},
-        // The provider works with no other release, such as one in NCCL's own conda environment.
-        {"NCCL_IBVERBS_LIB", METAROCE_IBVERBS}}},
+        {"NCCL_NET_GDR_LEVEL", "LOC"}}},
   };
 }
 

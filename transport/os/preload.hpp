@@ -52,6 +52,8 @@ struct FaultHooks {
 struct Preload {
   Descriptors descriptors;  // Those that an Fd owns.
   std::atomic<const FaultHooks*> fault_hooks{nullptr};
+  // Called whenever a libibverbs lists devices, which it starts by opening an RDMA netlink socket.
+  std::atomic<void (*)()> before_device_list{nullptr};
 };
 
 }  // namespace metaroce::os

@@ -1,4 +1,5 @@
-// Loads libibverbs as NCCL does, with dlopen and dlvsym, and writes through a QP connected to itself.
+// usage: dlopen-client [LIBRARY...]
+// Loads each libibverbs as NCCL does, with dlopen and dlvsym, and writes through a QP connected to itself.
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 
@@ -18,15 +19,13 @@ Result need(Result result, const char* what) {
   return result;
 }
 
-}  // namespace
-
-int main() {
-  void* library = need(dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL), "dlopen");
+void write_with(const char* file) {
+  void* library = need(dlopen(file, RTLD_NOW | RTLD_LOCAL), "dlopen");
   ibv_device* device = need(*need(VERB(ibv_get_device_list)(nullptr), "listing devices"), "finding a device");
   ibv_context* context = need(VERB(ibv_open_device)(device), "opening it");
   ibv_pd* pd = need(VERB(ibv_alloc_pd)(context), "a PD");
   ibv_cq* cq = need(VERB(ibv_create_cq)(context, 1, nullptr, nullptr, 0), "a CQ");
-  static char text[2][16] = {"over MetaRoCE", "not written"};
+  char text[2][16] = {"over MetaRoCE", "not written"};
   constexpr int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
   ibv_mr* mr = need(VERB(ibv_reg_mr)(pd, text, sizeof text, access), "a region");
   ibv_qp_init_attr init{
@@ -60,5 +59,12 @@ int main() {
   }
   std::puts(text[1]);
   // The engine's thread is still running, and must survive this.
-  return dlclose(library);
+  need(dlclose(library) == 0, "dlclose");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc == 1) write_with("libibverbs.so.1");
+  for (int i = 1; i < argc; ++i) write_with(argv[i]);
 }
