@@ -23,7 +23,7 @@ struct Side {
   wire::Address address;
   std::optional<wire::Address> router;
   std::vector<Frame> sent;
-  Neighbours neighbours{mac, [this](const wire::Address&) { return router; },
+  Neighbours neighbours{mac, [this](const wire::Path&) { return router; },
                         [this](Neighbours::Bytes frame) { sent.emplace_back(frame.begin(), frame.end()); }};
 };
 

@@ -27,6 +27,12 @@ done
 ip route add 10.5.0.0/16 via 10.0.0.9 dev near2
 ip route add 10.6.0.0/16 nexthop via 10.0.0.9 dev near1 nexthop via 10.0.0.9 dev near2
 ip address add 10.7.0.1/32 dev lo
+for route in '10.8.0.0/16 via 10.0.0.9' 'fd08::/16 via fd00::9'; do
+  ip route add $route dev near1 metric 10; ip route add $route dev near2 metric 20
+done
+ip route add 10.9.0.0/16 via 10.0.0.9 dev near1; ip route add 10.10.0.0/16 via 10.0.0.9 dev near1
+ip route add 10.9.0.0/16 via 10.0.0.9 dev near2 table 7; ip rule add oif near2 table 7
+ip route add 10.10.0.0/16 via 10.0.0.9 dev near2 table 8; ip rule add fwmark 8 table 8
 echo 1 > /proc/sys/net/ipv4/fib_multipath_hash_policy
 )";
 
@@ -64,7 +70,7 @@ bool is_delivered_here(const char* local, const char* remote) {
   return receive(*loop.link, 1).at(0).route.path.interface == static_cast<int>(if_nametoindex("near2"));
 }
 
-TEST_CASE("A packet leaves by its path's interface where the routes cannot tell, and else by the routes") {
+TEST_CASE("A packet leaves by its path's interface if that has a route for it, and else by the routes") {
   Child child([] {
     if (!enter_namespace()) return no_namespaces;
     if (std::system(layout) != 0) return 100;
@@ -75,7 +81,9 @@ TEST_CASE("A packet leaves by its path's interface where the routes cannot tell,
         exits("10.0.0.1", "10.5.0.1", "near1") == 2,       exits("10.7.0.1", "10.6.0.1", "lo") == 3,
         exits("10.0.0.1", "10.0.0.9", "near1", 1600) == 0,  // Nothing fragments.
         exits("fd00::1", "fd00::9", "near1", 1600) == 0,   is_delivered_here("10.0.0.1", "10.0.0.2"),
-        is_delivered_here("fd00::1", "fd00::2"),
+        is_delivered_here("fd00::1", "fd00::2"),           exits("10.0.0.2", "10.8.0.1", "near2") == 2,
+        exits("fd00::2", "fd08::1", "near2") == 2,         exits("10.0.0.2", "10.6.0.1", "near2") == 2,
+        exits("10.0.0.2", "10.9.0.1", "near2") == 2,       exits("10.0.0.2", "10.10.0.1", "near2") == 1,
     };
     const auto wrong = std::ranges::find(results, false);
     return wrong == results.end() ? 0 : static_cast<int>(wrong - results.begin()) + 1;

@@ -77,7 +77,9 @@ inline std::vector<Received> receive(Link& link, size_t count) {
 
 // A link that is alone on a port, and so talks to itself.
 struct Loop {
-  explicit Loop(unsigned source_ports = 8) : link(make_udp_link(slot, group.port(), source_ports)) {}
+  explicit Loop(unsigned source_ports = 8) : link(make_udp_link(slot, group.port(), source_ports)) {
+    link->set_snapshot(std::make_shared<netdev::Snapshot>(netdev::Snapshot::take()));
+  }
 
   PortGroup group{free_port()};
   Slot slot = group.claim().value();

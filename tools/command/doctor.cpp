@@ -73,7 +73,7 @@ void check_way_to(const std::string& host, const settings::Settings& settings,
     const auto interface = std::ranges::find(interfaces, path.interface, &netdev::Interface::index);
     if (interface != interfaces.end()) mtu = std::max(mtu, path_mtu_of(*interface));
   }
-  Echoer echoer(settings);
+  Echoer echoer(settings, planes);
   echoer.measure(planes, {500, 2ms, 2s});
   for (const Echoes& plane : planes) {
     findings.push_back(judge_loss(plane));

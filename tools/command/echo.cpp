@@ -55,7 +55,7 @@ std::vector<wire::Path> paths_to(const std::string& host, const settings::Settin
     throw std::runtime_error(fmt::format("cannot find the host '{}': {}", host, gai_strerror(error)));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(list, freeaddrinfo);
-  const nic::Ports ports{netdev::list_interfaces(netdev::Speeds::skip, settings.framing())};
+  const nic::Ports ports{netdev::Snapshot::take({.framing = settings.framing()})};
   for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
     link::SocketAddress found{};
     std::memcpy(&found, entry->ai_addr, std::min<size_t>(entry->ai_addrlen, sizeof found));
@@ -71,12 +71,20 @@ std::vector<wire::Path> paths_to(const std::string& host, const settings::Settin
   throw std::runtime_error(fmt::format("there is no route to {}; see `ip route`", host));
 }
 
-Echoer::Echoer(const settings::Settings& settings)
+Echoer::Echoer(const settings::Settings& settings, std::span<const Echoes> series)
     : profile_(settings.profile),
       group_(settings.udp_port),
       slot_(claim_slot(group_)),
-      link_(nic::make_link(settings, slot_, library_folder())) {
-  link_->set_interfaces(netdev::list_interfaces(netdev::Speeds::skip, settings.framing()));
+      link_(nic::make_link(settings, slot_, library_folder())),
+      choice_{settings.devices, settings.planes, settings.framing()} {
+  take_snapshot();
+  for (const Echoes& each : series) planes_.push_back(link_->add_plane(each.path.local));
+}
+
+void Echoer::take_snapshot() {
+  snapshot_ = std::make_shared<netdev::Snapshot>(
+      netdev::Snapshot::take(choice_, netdev::Speeds::skip, snapshot_.get()));
+  link_->set_snapshot(snapshot_);
 }
 
 void Echoer::measure(std::span<Echoes> series, const Pace& pace, uint32_t qp) {
@@ -132,11 +140,13 @@ void Echoer::serve() {
 }
 
 void Echoer::listen(Time deadline) {
-  std::array<pollfd, 2> polled{{{link_->descriptor(), POLLIN}, {group_.rendezvous(), POLLIN}}};
+  std::array<pollfd, 3> polled{
+      {{link_->descriptor(), POLLIN}, {group_.rendezvous(), POLLIN}, {changes_.descriptor(), POLLIN}}};
   const int64_t left = std::max<int64_t>(core::Duration(deadline - now()).count(), 0);
   const timespec wait{left / 1000'000'000, left % 1000'000'000};
   ppoll(polled.data(), polled.size(), &wait, nullptr);
   if (polled[1].revents != 0) group_.admit();
+  if (polled[2].revents != 0 && changes_.changed()) take_snapshot();
   for (const link::Batch& batch : link_->receive()) {
     for (size_t at = 0; at < batch.bytes.size(); at += batch.stride) {
       take(batch.route, batch.bytes.subspan(at, std::min(batch.stride, batch.bytes.size() - at)));

@@ -40,8 +40,8 @@ class Echoer {
     core::Duration timeout;
   };
 
-  // Throws os::Error.
-  explicit Echoer(const settings::Settings& settings);
+  // It listens on the interfaces that the settings choose, and on those of `series`. Throws os::Error.
+  Echoer(const settings::Settings& settings, std::span<const Echoes> series);
 
   // Fills in the results of each series.
   void measure(std::span<Echoes> series, const Pace& pace, uint32_t qp = any_qp);
@@ -55,6 +55,7 @@ class Echoer {
     Time sent_at;
   };
 
+  void take_snapshot();
   void warm_up(std::span<const Echoes> series, core::Duration timeout, uint32_t qp);
   void ask(Echoes& series, uint32_t qp);
   // Takes what has come, or what comes first before `deadline`.
@@ -65,6 +66,10 @@ class Echoer {
   link::PortGroup group_;
   link::Slot slot_;
   std::unique_ptr<link::Link> link_;
+  netdev::Choice choice_;
+  netdev::InterfaceWatch changes_{netdev::InterfaceWatch::Routes::too};
+  std::shared_ptr<const netdev::Snapshot> snapshot_;
+  std::vector<std::shared_ptr<void>> planes_;
   std::map<uint16_t, Question> unanswered_;
   uint16_t next_id_ = 0;
 };

@@ -40,6 +40,11 @@ class Examination {
       add(warning, fmt::format("its socket was full, and dropped {} batches", link.rx_overflow),
           "raise net.core.rmem_max, or leave the program a free core");
     }
+    if (link.rx_unchosen != 0) {
+      add(warning,
+          fmt::format("it dropped {} packets from interfaces that it has not chosen", link.rx_unchosen),
+          "if they are its peers', add their interface to --dev or to the setting `devices`");
+    }
     if (link.injected_faults != 0) {
       add(warning, fmt::format("its settings injected {} faults", link.injected_faults),
           "unset the inject_ settings");

@@ -68,7 +68,7 @@ int ping(Arguments& arguments) {
   for (const std::string& host : hosts) {
     for (const wire::Path& path : paths_to(host, settings)) planes.push_back({path, mtu});
   }
-  Echoer echoer(settings);
+  Echoer echoer(settings, planes);
   if (serve) {
     fmt::print("Answering echoes on UDP port {}.\n", settings.udp_port);
     std::fflush(stdout);

@@ -4,10 +4,11 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "transport/netdev/interfaces.hpp"
+#include "transport/netdev/snapshot.hpp"
 #include "transport/os/error.hpp"
 #include "transport/wire/framing.hpp"
 
@@ -34,6 +35,7 @@ struct Counters {
   uint64_t rx_overflow = 0;  // Batches that a full socket dropped.
   uint64_t rx_handed_on = 0;
   uint64_t rx_bad_frames = 0;  // The headers round the packet were wrong.
+  uint64_t rx_unchosen = 0;    // They came by an interface that is neither chosen nor a plane.
   uint64_t injected_faults = 0;
 };
 
@@ -60,8 +62,10 @@ class Link {
 
   // A packet that is received has an mCRC only if the framing does. One to send always has room for it.
   virtual wire::Framing framing() const { return wire::Framing::udp; }
-  // For a link that does without the kernel's routing: before the first packet, and after each change.
-  virtual void set_interfaces(const std::vector<netdev::Interface>& /*interfaces*/) {}
+  // Before the first packet, and after each change.
+  virtual void set_snapshot(const std::shared_ptr<const netdev::Snapshot>& /*snapshot*/) {}
+  // While the result lives, it also takes packets from the interface that has this address.
+  virtual std::shared_ptr<void> add_plane(const wire::Address& /*local*/) { return nullptr; }
   // Throws Error if it cannot use this one.
   virtual void require(const netdev::Interface& /*interface*/) const {}
 

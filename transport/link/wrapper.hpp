@@ -23,9 +23,10 @@ class LinkWrapper : public Link {
     inner_->hand_on(route, packet);
   }
   wire::Framing framing() const override { return inner_->framing(); }
-  void set_interfaces(const std::vector<netdev::Interface>& interfaces) override {
-    inner_->set_interfaces(interfaces);
+  void set_snapshot(const std::shared_ptr<const netdev::Snapshot>& snapshot) override {
+    inner_->set_snapshot(snapshot);
   }
+  std::shared_ptr<void> add_plane(const wire::Address& local) override { return inner_->add_plane(local); }
   void require(const netdev::Interface& interface) const override { inner_->require(interface); }
   Counters counters() const override { return inner_->counters(); }
 

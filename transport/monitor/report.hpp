@@ -39,6 +39,8 @@ inline constexpr auto link_counters = std::to_array<CounterName<link::Counters>>
     {"rx_handed_on", "Packets passed to the process that has their QP", &link::Counters::rx_handed_on},
     {"rx_bad_frames", "Frames dropped for their Ethernet, ESUN, IP or UDP header",
      &link::Counters::rx_bad_frames},
+    {"rx_unchosen", "Packets dropped for arriving on an interface that is neither chosen nor a plane",
+     &link::Counters::rx_unchosen},
     {"injected_faults", "Faults that the settings asked for", &link::Counters::injected_faults},
 });
 

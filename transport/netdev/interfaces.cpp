@@ -1,5 +1,6 @@
 #include "transport/netdev/interfaces.hpp"
 
+#include <fnmatch.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
@@ -13,28 +14,16 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <map>
+#include <ranges>
 #include <set>
 #include <string_view>
 
-#include "transport/os/error.hpp"
+#include "transport/netdev/netlink.hpp"
 #include "transport/os/fd.hpp"
 
 namespace metaroce::netdev {
 namespace {
-
-using Netlink = std::unique_ptr<nl_sock, decltype(&nl_socket_free)>;
-
-void check(int result) {
-  if (result >= 0) return;
-  throw os::Error(EIO, std::string("cannot read the network interfaces (") + nl_geterror(result) +
-                           "): allow netlink sockets, or raise the limit on open files");
-}
-
-Netlink connect_netlink() {
-  Netlink netlink(nl_socket_alloc(), nl_socket_free);
-  check(netlink ? nl_connect(netlink.get(), NETLINK_ROUTE) : -NLE_NOMEM);
-  return netlink;
-}
 
 // Visits each object of the cache that `fetch` makes.
 template <class Object>
@@ -48,9 +37,21 @@ void dump(auto fetch, auto visit) {
 }
 
 // Whether it is a NIC, or takes its speed from the NICs beneath it.
-bool has_speed(rtnl_link* link) {
-  const char* const kind = rtnl_link_get_type(link);
-  return !kind || std::set<std::string_view>{"bond", "team", "vlan", "macvlan", "ipvlan"}.contains(kind);
+bool has_speed(const Interface& interface, std::span<const Interface> all) {
+  if (interface.kind == "bridge") return !nics_of(interface, all).empty();
+  return std::set<std::string_view>{"", "bond", "team", "vlan", "macvlan", "ipvlan"}.contains(interface.kind);
+}
+
+// Only its name tells a container engine's bridge from one whose port is a container's way out.
+bool is_internal(const Interface& interface, std::span<const Interface> all) {
+  constexpr std::array patterns{"docker*",   "br-????????????", "virbr*",       "podman*",  "cni*",
+                                "lx[cd]br*", "incusbr*",        "flannel*",     "cilium_*", "vxlan.calico",
+                                "tunl0",     "kube-*",          "nodelocaldns", "vboxnet*", "vmnet*"};
+  const auto matches = [&](const char* pattern) { return fnmatch(pattern, interface.name.c_str(), 0) == 0; };
+  if (interface.kind == "bridge" && std::ranges::count(all, interface.index, &Interface::master) == 0)
+    return true;
+  return std::ranges::any_of(patterns, matches) &&
+         (interface.kind != "bridge" || nics_of(interface, all).empty());
 }
 
 uint32_t speed_of(const std::string& name, int socket) {
@@ -75,7 +76,12 @@ Interface describe(rtnl_link* link) {
       .loopback = (flags & IFF_LOOPBACK) != 0,
       .mtu = rtnl_link_get_mtu(link),
       .ethernet = rtnl_link_get_arptype(link) == ARPHRD_ETHER,
+      .master = rtnl_link_get_master(link),
   };
+  if (const char* const kind = rtnl_link_get_type(link)) result.kind = kind;
+  // A veth names its peer here, and an index of another namespace means nothing in this one.
+  if (int32_t space = 0; result.kind != "veth" && rtnl_link_get_link_netnsid(link, &space) != 0)
+    result.parent = rtnl_link_get_link(link);
   nl_addr* const mac = rtnl_link_get_addr(link);
   if (mac && nl_addr_get_len(mac) == result.mac.size()) {
     std::memcpy(result.mac.data(), nl_addr_get_binary_addr(mac), result.mac.size());
@@ -92,21 +98,45 @@ std::optional<wire::Address> usable(rtnl_addr* address) {
   return std::nullopt;
 }
 
-int rank(const wire::Address& address) { return !address.is_v4() + address.is_link_local_v6(); }
+bool is_link_local(const wire::Address& address) {
+  return address.is_link_local_v6() ||
+         (address.is_v4() && address.bytes[12] == 169 && address.bytes[13] == 254);
+}
+
+// Programs take the first GID, so an address that may not last, or not reach the peer, comes late.
+int rank(const wire::Address& address, unsigned flags) {
+  const bool is_passing = !address.is_v4() && (flags & (IFA_F_TEMPORARY | IFA_F_DEPRECATED)) != 0;
+  return !address.is_v4() + is_passing + (is_link_local(address) ? 3 : 0);
+}
 
 }  // namespace
+
+bool Interface::is_routable() const { return !addresses.empty() && !is_link_local(addresses[0]); }
+
+std::vector<const Interface*> nics_of(const Interface& interface, std::span<const Interface> all) {
+  std::vector<const Interface*> nics, beneath{&interface};
+  for (size_t i = 0; i < beneath.size(); ++i) {
+    const Interface& upper = *beneath[i];
+    if (upper.kind.empty() && upper.ethernet) nics.push_back(&upper);
+    for (const Interface& each : all) {
+      const bool is_lower = each.master == upper.index || each.index == upper.parent;
+      if (is_lower && std::ranges::count(beneath, &each) == 0) beneath.push_back(&each);
+    }
+  }
+  return nics;
+}
 
 std::vector<Interface> list_interfaces(Speeds speeds, wire::Framing framing) {
   const Netlink netlink = connect_netlink();
   std::vector<Interface> all;
   dump<rtnl_link>([&](nl_cache** cache) { return rtnl_link_alloc_cache(netlink.get(), AF_UNSPEC, cache); },
-                  [&](rtnl_link* link) {
-                    Interface& added = all.emplace_back(describe(link));
-                    if (speeds == Speeds::ask && has_speed(link)) {
-                      added.speed_mbps = speed_of(added.name, nl_socket_get_fd(netlink.get()));
-                    }
-                  });
+                  [&](rtnl_link* link) { all.push_back(describe(link)); });
   std::ranges::sort(all, {}, &Interface::index);
+  for (Interface& each : all) {
+    each.internal = is_internal(each, all);
+    if (speeds == Speeds::ask && has_speed(each, all))
+      each.speed_mbps = speed_of(each.name, nl_socket_get_fd(netlink.get()));
+  }
   if (framing != wire::Framing::udp) {
     for (Interface& each : all) {
       each.framing = framing;
@@ -114,17 +144,20 @@ std::vector<Interface> list_interfaces(Speeds speeds, wire::Framing framing) {
     }
     return all;
   }
+  std::multimap<int, std::pair<int, wire::Address>> by_rank;
   dump<rtnl_addr>([&](nl_cache** cache) { return rtnl_addr_alloc_cache(netlink.get(), cache); },
                   [&](rtnl_addr* entry) {
-                    const auto owner =
-                        std::ranges::find(all, rtnl_addr_get_ifindex(entry), &Interface::index);
-                    const auto address = usable(entry);
-                    if (owner == all.end() || !address) return;
-                    auto& addresses = owner->addresses;
-                    // One address may be there twice, with different prefix lengths.
-                    if (std::ranges::count(addresses, *address) > 0) return;
-                    addresses.insert(std::ranges::upper_bound(addresses, rank(*address), {}, rank), *address);
+                    if (const auto address = usable(entry)) {
+                      by_rank.insert({rank(*address, rtnl_addr_get_flags(entry)),
+                                      {rtnl_addr_get_ifindex(entry), *address}});
+                    }
                   });
+  for (const auto& [index, address] : std::views::values(by_rank)) {
+    const auto owner = std::ranges::find(all, index, &Interface::index);
+    // One address may be there twice, with different prefix lengths.
+    if (owner != all.end() && std::ranges::count(owner->addresses, address) == 0)
+      owner->addresses.push_back(address);
+  }
   return all;
 }
 
@@ -168,9 +201,12 @@ struct InterfaceWatch::Socket {
   os::Fd fd{socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE)};
 };
 
-InterfaceWatch::InterfaceWatch() : socket_(std::make_unique<Socket>()) {
-  const sockaddr_nl groups{.nl_family = AF_NETLINK,
-                           .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+InterfaceWatch::InterfaceWatch(Routes routes) : socket_(std::make_unique<Socket>()) {
+  sockaddr_nl groups{.nl_family = AF_NETLINK,
+                     .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+  if (routes == Routes::too)
+    groups.nl_groups |=
+        RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | RTMGRP_IPV4_RULE | 1U << (RTNLGRP_IPV6_RULE - 1);
   if (!socket_->fd || bind(descriptor(), reinterpret_cast<const sockaddr*>(&groups), sizeof groups) != 0) {
     check(-nl_syserr2nlerr(errno));
   }

@@ -114,6 +114,11 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
     return EINVAL;
   }
 
+  std::vector<std::shared_ptr<void>> planes;
+  for (const wire::Path& path : peering.paths) {
+    if (auto added = board.link().add_plane(path.local)) planes.push_back(std::move(added));
+  }
+
   peering.controller = find_controller(profile.controller);
   connection_.profile() = std::move(profile);
   board.scheduler().join(*this, {destination, link::slot_of(peering.peer)});
@@ -123,6 +128,7 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
     board.scheduler().leave(*this);
     throw;
   }
+  planes_ = std::move(planes);
   ports_changed(ports);
   awaits_first_packet_ = true;
   has_logged_mtu_ = false;
@@ -148,6 +154,7 @@ void ConnectedQp::enter(ibv_qp_state state) {
   worker_.board().scheduler().leave(*this);
   connection_.reset();
   addresses_ = {};
+  planes_.clear();
 }
 
 }  // namespace metaroce::nic

@@ -57,6 +57,7 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   core::Connection connection_;
   std::vector<TagQp*> tags_;
   AddressList addresses_;
+  std::vector<std::shared_ptr<void>> planes_;  // Keep the link open to other interfaces than the device's.
   std::vector<std::pair<std::string, std::string>> options_;
   bool awaits_first_packet_ = false;
   bool has_logged_mtu_ = false;

@@ -85,7 +85,7 @@ Status DatagramQp::send(const Send& message, Time now, core::Output& output) {
   const auto& [request, list, inline_data, binding] = message.work;
   if (request.status != Status::success) return request.status;
   const Ports& ports = worker_.board().ports();
-  const netdev::Interface* const interface = ports.named(nic.interface);
+  const netdev::Interface* const interface = ports.find(nic.index, nic.interface);
   const uint32_t mtu = bytes_of(interface != nullptr ? active_mtu(*interface) : IBV_MTU_4096);
   if (list.length() + inline_data.size() > mtu) return Status::local_length;
   payload_.resize(list.length());

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -50,10 +49,6 @@ struct Owner {
   for (unsigned i = 0; engine != nullptr && i < engine->worker_count(); ++i) engine->worker(i).wind_up();
 }
 
-std::vector<netdev::Interface> interfaces_for(const settings::Settings& settings) {
-  return netdev::list_interfaces(netdev::Speeds::ask, settings.framing());
-}
-
 unsigned threads_for(const settings::Settings& settings) {
   if (settings.link == "dpdk") return 1;  // Its ports have one queue.
   if (settings.threads != 0) return settings.threads;
@@ -95,12 +90,11 @@ Engine::Engine(settings::Settings settings)
     : settings_(std::move(settings)),
       monitor_(monitor::Monitor::of_process(settings_)),
       group_(settings_.udp_port),
-      retry_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)),
-      ports_(std::make_shared<Ports>(Ports{interfaces_for(settings_), settings_.drained})),
+      watcher_({settings_.devices, settings_.planes, settings_.framing()}),
+      ports_(std::make_shared<Ports>(Ports{watcher_.current(), settings_.drained})),
       wanted_workers_(std::min(threads_for(settings_), max_workers)) {
   find_controller(settings_.profile.controller);
   for (const settings::NamedProfile& named : settings_.profiles) find_controller(named.profile.controller);
-  if (!retry_) throw os::system_error("make the engine's timer");
   os::guard::install();
 
   auto first = make_worker(link::max_slots);
@@ -109,15 +103,18 @@ Engine::Engine(settings::Settings settings)
                                std::to_string(settings_.udp_port) + "; end some, or set another `udp_port`");
   }
   first->watch(group_.rendezvous(), [this] { group_.admit(); });
-  for (const int news : {watch_.descriptor(), retry_.get()}) first->watch(news, [this] { refresh_ports(); });
   source_.emplace(monitor_, [this](monitor::Report& report) { add_figures(report); });
   monitor_.log()("took slot %u of UDP port %u", first->board().slot(), settings_.udp_port);
   const std::lock_guard lock(mutex_);
   add_worker(std::move(first));
+  watcher_.start([this](const netdev::Snapshot& snapshot) {
+    const std::lock_guard held(mutex_);
+    publish({snapshot, ports_->drained});
+  });
 }
 
-// The first worker's thread looks at the others, so it ends before them.
-Engine::~Engine() { workers_[0]->stop(); }
+// The watcher's thread looks at the workers, so it ends before them.
+Engine::~Engine() { watcher_.stop(); }
 
 std::unique_ptr<Worker> Engine::make_worker(unsigned slot_limit) {
   const auto slot = group_.claim(slot_limit);
@@ -163,9 +160,8 @@ void Engine::offer_receive(uint32_t qp) {
 }
 
 void Engine::attach(metaroce_shim_nic& nic) {
+  watcher_.choose(nic.interface);
   const std::lock_guard lock(mutex_);
-  // The interface may be newer than the last event that the thread has seen.
-  if (ports_->named(nic.interface) == nullptr) publish({interfaces_for(settings_), ports_->drained});
   const netdev::Interface* const interface = ports_->named(nic.interface);
   if (interface == nullptr)
     throw os::Error(ENODEV, "there is no interface " + nic.interface + "; see `ip link`");
@@ -192,22 +188,6 @@ void Engine::drain(const wire::Address& local, bool drained) {
   publish(std::move(ports));
 }
 
-void Engine::refresh_ports() {
-  try {
-    uint64_t rings = 0;
-    if (!watch_.changed() && read(retry_.get(), &rings, sizeof rings) < 0) return;
-    auto interfaces = interfaces_for(settings_);
-    const std::lock_guard lock(mutex_);
-    if (interfaces != ports_->interfaces) publish({std::move(interfaces), ports_->drained});
-  } catch (const std::exception&) {
-    // Out of memory or descriptors. Meanwhile timeouts still find a dead plane.
-    const itimerspec soon{.it_value = {.tv_nsec = 100'000'000}};
-    timerfd_settime(retry_.get(), 0, &soon, nullptr);
-    const auto lock = workers_[0]->lock();
-    ++workers_[0]->board().counters().drop_no_memory;
-  }
-}
-
 void Engine::publish(Ports ports) {
   const auto before = std::exchange(ports_, std::make_shared<const Ports>(std::move(ports)));
   if (monitor_.log()) log_changes(*before, *ports_);
@@ -219,7 +199,7 @@ void Engine::publish(Ports ports) {
   const netdev::Interface gone;
   for (const metaroce_shim_nic* nic : nics_) {
     const auto state_in = [&](const Ports& known) -> const netdev::Interface& {
-      const netdev::Interface* const interface = known.named(nic->interface);
+      const netdev::Interface* const interface = known.find(nic->index, nic->interface);
       return interface != nullptr ? *interface : gone;
     };
     const netdev::Interface& was = state_in(*before);

@@ -1,6 +1,7 @@
 // The software NIC of one process, shared by all of its open devices.
 //
-// Locks are taken in this order: the engine's, a worker's, and last that of a CQ, an SRQ or the windows.
+// Locks are taken in this order: the watcher's, the engine's, a worker's, and last that of a CQ, an SRQ or
+// the windows.
 #pragma once
 
 #include <array>
@@ -9,6 +10,7 @@
 #include <mutex>
 #include <vector>
 
+#include "transport/netdev/watcher.hpp"
 #include "transport/nic/keys.hpp"
 #include "transport/nic/nic.hpp"
 #include "transport/nic/worker.hpp"
@@ -46,7 +48,6 @@ class Engine {
  private:
   std::unique_ptr<Worker> make_worker(unsigned slot_limit);
   void add_worker(std::unique_ptr<Worker> worker);
-  void refresh_ports();
   void publish(Ports ports);
   void add_figures(monitor::Report& report);
   void log_changes(const Ports& before, const Ports& after) const;
@@ -55,8 +56,7 @@ class Engine {
   monitor::Monitor& monitor_;
   bool is_inherited_ = false;
   link::PortGroup group_;
-  netdev::InterfaceWatch watch_;
-  os::Fd retry_;  // A timer, for when the interfaces could not be read.
+  netdev::Watcher watcher_;
   Keys keys_;
 
   std::mutex mutex_;

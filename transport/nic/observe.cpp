@@ -97,11 +97,12 @@ monitor::QpReport DatagramQp::report() const {
 void Engine::log_changes(const Ports& before, const Ports& after) const {
   const monitor::Log& log = monitor_.log();
   for (const netdev::Interface& was : before.interfaces) {
-    if (after.named(was.name) == nullptr) log("%s is gone", was.name.c_str());
+    if (after.at(was.index) == nullptr) log("%s is gone", was.name.c_str());
   }
   for (const netdev::Interface& is : after.interfaces) {
-    const netdev::Interface* const was = before.named(is.name);
+    const netdev::Interface* const was = before.at(is.index);
     const char* const name = is.name.c_str();
+    if (was != nullptr && was->name != is.name) log("%s is now called %s", was->name.c_str(), name);
     if (was == nullptr || was->carrier != is.carrier) log("%s is %s", name, is.carrier ? "up" : "down");
     if (was != nullptr && was->mtu != is.mtu) log("%s has MTU %u", name, is.mtu);
     if (was != nullptr && was->addresses != is.addresses) log("%s has other addresses", name);

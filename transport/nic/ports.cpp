@@ -39,18 +39,9 @@ constexpr uint32_t software_mbps = 25'000;
 
 }  // namespace
 
-const netdev::Interface* Ports::named(std::string_view name) const {
-  const auto found = std::ranges::find(interfaces, name, &netdev::Interface::name);
-  return found != interfaces.end() ? &*found : nullptr;
-}
-
-const netdev::Interface* Ports::owner(const wire::Address& local, int preferred) const {
-  const netdev::Interface* found = nullptr;
-  for (const netdev::Interface& interface : interfaces) {
-    const bool has_it = std::ranges::find(interface.addresses, local) != interface.addresses.end();
-    if (has_it && (found == nullptr || interface.index == preferred)) found = &interface;
-  }
-  return found;
+const netdev::Interface* Ports::find(int index, std::string_view name) const {
+  const netdev::Interface* const same = at(index);
+  return same != nullptr ? same : named(name);
 }
 
 wire::Path Ports::path(const wire::Address& local, const wire::Address& remote, int preferred) const {

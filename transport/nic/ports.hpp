@@ -6,17 +6,15 @@
 #include <vector>
 
 #include "shim/metaroce_shim.h"
-#include "transport/netdev/interfaces.hpp"
+#include "transport/netdev/snapshot.hpp"
 
 namespace metaroce::nic {
 
-struct Ports {
-  std::vector<netdev::Interface> interfaces;
+struct Ports : netdev::Snapshot {
   std::vector<wire::Prefix> drained;
 
-  const netdev::Interface* named(std::string_view name) const;
-  // A link-local address may be on several interfaces, so `preferred` is tried first.
-  const netdev::Interface* owner(const wire::Address& local, int preferred) const;
+  // A device's interface: the one with this index, whatever it is called now, or else its namesake.
+  const netdev::Interface* find(int index, std::string_view name) const;
   wire::Path path(const wire::Address& local, const wire::Address& remote, int preferred) const;
 
   // The paths of a QP that knows only this one: one in each prefix, if the path lies in any.

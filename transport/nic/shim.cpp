@@ -88,7 +88,8 @@ void close_nic(Nic* nic) {
 
 int query_port(Nic* nic, ibv_port_attr* port, size_t) {
   return on(*nic, [&] {
-    *port = describe(nic->engine->ports()->named(nic->interface), nic->engine->settings().planes.size());
+    *port = describe(nic->engine->ports()->find(nic->index, nic->interface),
+                     nic->engine->settings().planes.size());
   });
 }
 

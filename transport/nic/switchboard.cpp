@@ -94,7 +94,7 @@ void Switchboard::unbind_service(uint32_t service, const Endpoint& endpoint) {
 
 void Switchboard::set_ports(std::shared_ptr<const Ports> ports) {
   ports_ = std::move(ports);
-  link_->set_interfaces(ports_->interfaces);
+  link_->set_snapshot(ports_);
   nic_.link_gbps = ports_->top_speed_mbps() / 1000;
   meter_.set_link_speed(ports_->top_speed_mbps());
   for (const auto& [number, endpoint] : endpoints_) {

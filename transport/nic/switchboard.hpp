@@ -57,7 +57,7 @@ class Switchboard final : private core::Output {
   const Ports& ports() const { return *ports_; }
   Scheduler& scheduler() { return scheduler_; }
   core::Nic& nic() { return nic_; }
-  const link::Link& link() const { return *link_; }
+  link::Link& link() const { return *link_; }
   const monitor::Log& log() const { return monitor_.log(); }
   unsigned slot() const { return slot_; }
   const std::unordered_map<uint32_t, Endpoint*>& endpoints() const { return endpoints_; }

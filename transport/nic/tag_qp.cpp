@@ -85,11 +85,16 @@ void TagQp::check_drained() {
 }
 
 int TagQp::set_option(const std::string& key, const std::string& value) {
+  if (key == "controller") {
+    core::Profile profile;
+    settings::set(profile, key, value);
+    find_controller(profile.controller);
+  }
   const auto lock = worker_.lock();
   if (shared_->connection_.is_connected()) return EBUSY;
   shared_->options_.emplace_back(key, value);
   try {
-    find_controller(shared_->profile_for({}).controller);
+    shared_->profile_for({});
   } catch (...) {
     shared_->options_.pop_back();
     throw;

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "transport/link/dpdk/port.hpp"
-#include "transport/netdev/interfaces.hpp"
+#include "transport/link/ingress.hpp"
 #include "transport/os/fd.hpp"
 #include "transport/os/system.hpp"
 
@@ -59,7 +59,7 @@ class Ticker {
 class DpdkLink final : public Link {
  public:
   DpdkLink(const Options& options, const std::vector<Device>& devices) : source_ports_(options.source_ports) {
-    for (const Device& device : devices) ports_.emplace_back(device, options.udp_port, counters_);
+    for (const Device& device : devices) ports_.emplace_back(device, options.udp_port, ingress_, counters_);
     batches_.reserve((ports_.size() + 1) * max_burst);
   }
 
@@ -75,7 +75,8 @@ class DpdkLink final : public Link {
   // If a device lets several processes share it, each sees every frame.
   void hand_on(const wire::Route& /*route*/, std::span<const std::byte> /*packet*/) override {}
 
-  void set_interfaces(const std::vector<netdev::Interface>& interfaces) override;
+  void set_snapshot(const std::shared_ptr<const netdev::Snapshot>& snapshot) override;
+  std::shared_ptr<void> add_plane(const wire::Address& local) override { return ingress_.add_plane(local); }
   void require(const netdev::Interface& interface) const override;
   Counters counters() const override { return counters_; }
 
@@ -91,6 +92,7 @@ class DpdkLink final : public Link {
   const unsigned source_ports_;
   const unsigned port_offset_ = std::random_device()() % port_count;
   Counters counters_;
+  Ingress ingress_;
   std::deque<Port> ports_;
   Ticker ticker_;
   Time now_ = Time::clock::now();  // As of the last burst.
@@ -165,14 +167,16 @@ std::span<const Batch> DpdkLink::receive() {
   } else {
     ticker_.note_traffic(now_);
   }
+  counters_.rx_unchosen += std::erase_if(
+      batches_, [&](const Batch& batch) { return !ingress_.admits(batch.route.path.interface); });
   return batches_;
 }
 
-void DpdkLink::set_interfaces(const std::vector<netdev::Interface>& interfaces) {
+void DpdkLink::set_snapshot(const std::shared_ptr<const netdev::Snapshot>& snapshot) {
+  ingress_.set_snapshot(snapshot);
   for (Port& port : ports_) {
-    const auto found = std::ranges::find(interfaces, port.interface(), &netdev::Interface::index);
-    port.neighbours().set_addresses(found != interfaces.end() ? found->addresses
-                                                              : std::vector<wire::Address>());
+    const netdev::Interface* const found = snapshot->at(port.interface());
+    port.neighbours().set_addresses(found != nullptr ? found->addresses : std::vector<wire::Address>());
   }
 }
 

@@ -85,7 +85,7 @@ std::optional<Mac> Neighbours::find(const wire::Path& path, Time now) try {
   Entry& entry = entries_[path.remote];
   if (now < entry.ask_at) return entry.mac;
   // The old answer serves meanwhile, unless the route has changed.
-  const auto hop = next_hop_(path.remote);
+  const auto hop = next_hop_(path);
   entry = {hop, hop == entry.hop ? entry.mac : std::nullopt, now + ask_every};
   if (hop) ask(path.local, *hop);
   return entry.mac;

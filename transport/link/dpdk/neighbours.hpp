@@ -14,8 +14,8 @@ class Neighbours {
  public:
   using Time = std::chrono::steady_clock::time_point;
   using Bytes = std::span<const std::byte>;
-  // The router for a destination, or the destination itself. None: there is no route.
-  using NextHop = std::function<std::optional<wire::Address>(const wire::Address&)>;
+  // The router for a path, or its far end itself. None: there is no route.
+  using NextHop = std::function<std::optional<wire::Address>(const wire::Path&)>;
 
   Neighbours(const wire::Mac& mac, NextHop next_hop, std::function<void(Bytes)> send)
       : mac_(mac), next_hop_(std::move(next_hop)), send_(std::move(send)) {}

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "transport/link/dpdk/next_hop.hpp"
 #include "transport/os/system.hpp"
 
 namespace metaroce::link::dpdk {
@@ -23,12 +22,15 @@ std::span<std::byte> frame_of(const rte_mbuf& buffer) {
 
 void FreeBuffer::operator()(rte_mbuf* buffer) const { rte_pktmbuf_free(buffer); }
 
-Port::Port(const Device& device, uint16_t udp_port, Counters& counters)
+Port::Port(const Device& device, uint16_t udp_port, const Ingress& ingress, Counters& counters)
     : device_(device),
       udp_port_(udp_port),
       counters_(counters),
       neighbours_(
-          device.mac, [this](const wire::Address& destination) { return next_hop(destination, interface()); },
+          device.mac,
+          [this, &ingress](const wire::Path& path) {
+            return ingress.snapshot().routes.next_hop(path.local, path.remote, interface());
+          },
           [this](Neighbours::Bytes frame) {
             Buffer buffer = allocate(frame.size());
             if (!buffer) return;

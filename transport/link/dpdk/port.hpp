@@ -5,6 +5,7 @@
 
 #include "transport/link/dpdk/eal.hpp"
 #include "transport/link/dpdk/neighbours.hpp"
+#include "transport/link/ingress.hpp"
 
 struct rte_mbuf;
 
@@ -21,7 +22,7 @@ class Port {
  public:
   using Time = Neighbours::Time;
 
-  Port(const Device& device, uint16_t udp_port, Counters& counters);
+  Port(const Device& device, uint16_t udp_port, const Ingress& ingress, Counters& counters);
   Port(const Port&) = delete;
 
   int interface() const { return device_.interface; }

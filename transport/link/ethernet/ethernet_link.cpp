@@ -11,8 +11,8 @@
 #include <array>
 
 #include "transport/link/ethernet/packet_ring.hpp"
+#include "transport/link/ingress.hpp"
 #include "transport/link/udp/steering.hpp"
-#include "transport/netdev/interfaces.hpp"
 #include "transport/os/fd.hpp"
 #include "transport/os/system.hpp"
 #include "transport/wire/codec.hpp"
@@ -87,7 +87,8 @@ class EthernetLink final : public Link {
   void hand_on(const wire::Route& /*route*/, std::span<const std::byte> /*packet*/) override {}
 
   wire::Framing framing() const override { return framing_; }
-  void set_interfaces(const std::vector<netdev::Interface>& interfaces) override;
+  void set_snapshot(const std::shared_ptr<const netdev::Snapshot>& snapshot) override;
+  std::shared_ptr<void> add_plane(const wire::Address& local) override { return ingress_.add_plane(local); }
   Counters counters() const override;
 
  private:
@@ -103,6 +104,7 @@ class EthernetLink final : public Link {
   const size_t header_size_;
   const os::Fd socket_ = open_packet_socket();
   PacketRing ring_;
+  Ingress ingress_;
   std::vector<Owner> owners_;
   int loopback_ = 0;
   mutable Counters counters_;
@@ -163,16 +165,21 @@ std::span<const Batch> EthernetLink::receive() {
     }
     auto& [route, packet] = *unframed;
     route.path.interface = frame.interface == loopback_ ? owner(route.path.local) : frame.interface;
-    batches_[count++] = {route, packet, packet.size()};
+    if (ingress_.admits(route.path.interface)) {
+      batches_[count++] = {route, packet, packet.size()};
+    } else {
+      ++counters_.rx_unchosen;
+    }
     ++counters_.rx_packets;
     counters_.rx_bytes += packet.size();
   }
   return {batches_.data(), count};
 }
 
-void EthernetLink::set_interfaces(const std::vector<netdev::Interface>& interfaces) {
+void EthernetLink::set_snapshot(const std::shared_ptr<const netdev::Snapshot>& snapshot) {
+  ingress_.set_snapshot(snapshot);
   owners_.clear();
-  for (const netdev::Interface& each : interfaces) {
+  for (const netdev::Interface& each : snapshot->interfaces) {
     if (each.loopback) loopback_ = each.index;
     if (each.up && !each.addresses.empty()) owners_.emplace_back(each.addresses.front(), each.index);
   }

@@ -169,7 +169,7 @@ std::optional<Slot> PortGroup::claim(unsigned limit) {
       state_->sockets.erase(slot);
       throw;
     }
-    return Slot{slot, state_->sockets[slot].get()};
+    return Slot{slot, state_->sockets[slot].get(), this};
   }
   return std::nullopt;
 }
@@ -218,9 +218,34 @@ void PortGroup::tidy() noexcept {
   state_->refresh();
 }
 
-bool PortGroup::is_bound(uint32_t service) const {
-  const auto* entry = state_->find(service | service_bit);
-  return entry != nullptr && state_->is_live(entry->load().slot);
+bool PortGroup::is_bound(uint32_t service) const { return owner_of(service | service_bit).has_value(); }
+
+std::optional<unsigned> PortGroup::owner_of(uint32_t qp) const {
+  const bool is_service = (qp & service_bit) != 0;
+  const auto* const entry = is_service ? state_->find(qp) : nullptr;
+  if (is_service && entry == nullptr) return std::nullopt;
+  const unsigned slot = is_service ? entry->load().slot : slot_of(qp);
+  return is_live(slot) ? std::optional(slot) : std::nullopt;
+}
+
+void PortGroup::show_choice(unsigned slot, const netdev::Snapshot& snapshot) {
+  std::array<uint64_t, 4> chosen{};
+  for (const netdev::Interface& each : snapshot.interfaces) {
+    if (snapshot.is_chosen(each.index))
+      chosen[each.index / 64 % chosen.size()] |= uint64_t{1} << each.index % 64;
+  }
+  for (size_t i = 0; i < chosen.size(); ++i)
+    state_->shared->boards[slot].unchosen[i] = snapshot.chosen ? ~chosen[i] : 0;
+}
+
+std::optional<unsigned> PortGroup::chooser_of(int interface) {
+  const std::span<const SlotBoard> all = boards();
+  const auto index = static_cast<unsigned>(interface);
+  for (unsigned slot = 0; slot < all.size(); ++slot) {
+    const auto& unchosen = all[slot].unchosen;
+    if ((unchosen[index / 64 % unchosen.size()] >> index % 64 & 1) == 0 && is_live(slot)) return slot;
+  }
+  return std::nullopt;
 }
 
 bool PortGroup::is_live(unsigned slot) const { return slot < max_slots && state_->is_live(slot); }

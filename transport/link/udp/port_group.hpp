@@ -4,6 +4,7 @@
 // 24-bit QP number names it, so the kernel's filter steers every packet straight to its owner.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -25,11 +26,16 @@ struct alignas(64) SlotBoard {
   std::atomic<uint32_t> senders;     // QPs that are sending to this slot,
   std::atomic<uint32_t> drain_mbps;  // how fast it can take their data,
   std::atomic<int64_t> updated_ns;   // and when that was so, on CLOCK_MONOTONIC.
+  // A bit for the low byte of an interface's index, set if the slot has chosen no interface with that byte.
+  std::array<std::atomic<uint64_t>, 4> unchosen;
 };
+
+class PortGroup;
 
 struct Slot {
   unsigned index = 0;
   int socket = -1;  // Bound to the port for IPv4 and IPv6, and empty. The group owns it.
+  PortGroup* group = nullptr;
 };
 
 // One for each process. It is thread-safe, and once made it never waits for another process.
@@ -56,6 +62,14 @@ class PortGroup {
   bool bind_service(uint32_t service, unsigned slot);
   void unbind_service(uint32_t service);
   bool is_bound(uint32_t service) const;
+  // The live slot that has a QP number or a service.
+  std::optional<unsigned> owner_of(uint32_t qp) const;
+
+  // Tells the group which interfaces a slot of ours takes packets from.
+  void show_choice(unsigned slot, const netdev::Snapshot& snapshot);
+  // A live slot that has chosen the interface.
+  std::optional<unsigned> chooser_of(int interface);
+
   // Mends a filter that a death has left out of date. To be called when a control packet comes to the wrong
   // slot; it does its work at most ten times a second.
   void tidy() noexcept;

@@ -17,24 +17,34 @@ constexpr unsigned port_count = 65536 - first_port;
 SourcePorts::SourcePorts(unsigned count, int last_resort)
     : sockets_(std::max(count, 1U)), last_resort_(last_resort), next_port_(std::random_device()()) {}
 
-int SourcePorts::open(size_t index) {
+int SourcePorts::find_or_open(size_t index, int interface) try {
+  Pool& pool = interface == 0 ? sockets_ : bound_.try_emplace(interface, sockets_.size()).first->second;
+  if (pool[index]) return pool[index].get();
   if (calls_until_retry_ == 0) {
-    sockets_[index] = bind_next();
-    if (!sockets_[index]) calls_until_retry_ = 4096;
+    pool[index] = bind_next(interface);
+    if (!pool[index]) calls_until_retry_ = 4096;
   } else {
     --calls_until_retry_;
   }
   // Fewer paths are better than none.
-  for (size_t i = 0; i < sockets_.size(); ++i) {
-    if (const os::Fd& socket = sockets_[(index + i) % sockets_.size()]) return socket.get();
+  for (size_t i = 0; i < pool.size(); ++i) {
+    if (const os::Fd& socket = pool[(index + i) % pool.size()]) return socket.get();
   }
+  return last_resort_;
+} catch (const std::bad_alloc&) {
   return last_resort_;
 }
 
-os::Fd SourcePorts::bind_next() {
+void SourcePorts::keep_only(const netdev::Snapshot& snapshot) {
+  std::erase_if(bound_, [&](const auto& pool) { return snapshot.at(pool.first) == nullptr; });
+}
+
+os::Fd SourcePorts::bind_next(int interface) {
   os::Fd socket = open_udp_socket();
   if (!socket) return {};
   refuse_to_receive(socket.get());
+  // Before Linux 5.7 only root may, and the routes decide for the others.
+  if (interface != 0) os::set_option(socket.get(), SOL_SOCKET, SO_BINDTOIFINDEX, interface);
   for (unsigned tried = 0; tried < port_count; ++tried) {
     if (bind_port(socket.get(), first_port + next_port_++ % port_count)) return socket;
     if (errno != EADDRINUSE) break;

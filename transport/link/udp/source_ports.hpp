@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <vector>
 
+#include "transport/netdev/snapshot.hpp"
 #include "transport/os/fd.hpp"
 
 namespace metaroce::link {
@@ -15,16 +17,22 @@ class SourcePorts {
   // `last_resort` sends when the process has no descriptor left for even one.
   SourcePorts(unsigned count, int last_resort);
 
-  int socket_for(uint16_t entropy) {
+  // With an `interface`, from a pool of sockets that are bound to it.
+  int socket_for(uint16_t entropy, int interface = 0) {
     const size_t index = entropy % sockets_.size();
-    return sockets_[index] ? sockets_[index].get() : open(index);
+    return interface == 0 && sockets_[index] ? sockets_[index].get() : find_or_open(index, interface);
   }
+  // Closes the sockets of interfaces that are gone.
+  void keep_only(const netdev::Snapshot& snapshot);
 
  private:
-  int open(size_t index);
-  os::Fd bind_next();
+  using Pool = std::vector<os::Fd>;
 
-  std::vector<os::Fd> sockets_;
+  int find_or_open(size_t index, int interface);
+  os::Fd bind_next(int interface);
+
+  Pool sockets_;
+  std::map<int, Pool> bound_;
   int last_resort_;
   unsigned next_port_;
   unsigned calls_until_retry_ = 0;

@@ -8,8 +8,9 @@ namespace {
 class UdpLink final : public Link {
  public:
   UdpLink(const Slot& slot, uint16_t port, unsigned source_ports)
-      : sender_(port, SourcePorts(source_ports, slot.socket), host_, counters_),
-        receiver_(slot.socket, port, host_, counters_) {}
+      : slot_(slot),
+        sender_(port, SourcePorts(source_ports, slot.socket), ingress_, counters_),
+        receiver_(slot, port, ingress_, counters_) {}
 
   std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
     return sender_.reserve(route, size);
@@ -24,6 +25,13 @@ class UdpLink final : public Link {
     receiver_.hand_on(route, packet);
   }
 
+  void set_snapshot(const std::shared_ptr<const netdev::Snapshot>& snapshot) override {
+    ingress_.set_snapshot(snapshot);
+    sender_.forget_routes();
+    if (slot_.group != nullptr) slot_.group->show_choice(slot_.index, *snapshot);
+  }
+  std::shared_ptr<void> add_plane(const wire::Address& local) override { return ingress_.add_plane(local); }
+
   Counters counters() const override {
     Counters counters = counters_;
     counters.rx_overflow = receiver_.overflow();
@@ -31,8 +39,9 @@ class UdpLink final : public Link {
   }
 
  private:
+  const Slot slot_;
   Counters counters_;
-  netdev::HostAddresses host_;
+  Ingress ingress_;
   UdpSender sender_;
   UdpReceiver receiver_;
 };

@@ -7,8 +7,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "transport/link/udp/steering.hpp"
+#include "transport/wire/headers.hpp"
 
 namespace metaroce::link {
 namespace {
@@ -24,11 +26,12 @@ struct Wrapper {
   std::byte opcode;
   std::array<uint8_t, 3> mark = own_mark;
   uint32_t destination_qp;
-  wire::Route route;
+  wire::Route route;  // With the interface that the packet came by.
 };
 static_assert(offsetof(Wrapper, destination_qp) == destination_qp_offset);
 static_assert(std::has_unique_object_representations_v<Wrapper>);
 
+constexpr int loopback_index = 1;
 constexpr wire::Address loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
 
 template <typename Value>
@@ -36,6 +39,10 @@ Value read_as(const void* bytes) {
   Value value;
   std::memcpy(&value, bytes, sizeof value);
   return value;
+}
+
+uint32_t destination_of(std::span<const std::byte> packet) {
+  return ntohl(read_as<uint32_t>(&packet[destination_qp_offset]));
 }
 
 void set_traffic_class(wire::Route& route, int traffic_class) {
@@ -67,8 +74,8 @@ void apply(const cmsghdr& control, Batch& batch) {
 
 }  // namespace
 
-UdpReceiver::UdpReceiver(int socket, uint16_t port, netdev::HostAddresses& host, Counters& counters)
-    : socket_(socket), port_(port), host_(host), counters_(counters) {
+UdpReceiver::UdpReceiver(const Slot& slot, uint16_t port, const Ingress& ingress, Counters& counters)
+    : slot_(slot), port_(port), ingress_(ingress), counters_(counters) {
   earlier_drops_ = overflow();
   for (size_t i = 0; i < max_batches; ++i) arm(i);
 }
@@ -87,9 +94,10 @@ void UdpReceiver::arm(size_t index) {
 // It goes round libc, whose calls are cancellation points.
 size_t UdpReceiver::read() {
   if (wanted_ > 1) {
-    return std::max(0L, syscall(SYS_recvmmsg, socket_, messages_.data(), wanted_, MSG_DONTWAIT, nullptr));
+    return std::max(0L,
+                    syscall(SYS_recvmmsg, slot_.socket, messages_.data(), wanted_, MSG_DONTWAIT, nullptr));
   }
-  const long size = syscall(SYS_recvmsg, socket_, &messages_[0].msg_hdr, MSG_DONTWAIT);
+  const long size = syscall(SYS_recvmsg, slot_.socket, &messages_[0].msg_hdr, MSG_DONTWAIT);
   messages_[0].msg_len = size;
   return size < 0 ? 0 : 1;
 }
@@ -102,11 +110,21 @@ std::span<const Batch> UdpReceiver::receive() {
     Batch& batch = batches_[count] = describe(i);
     arm(i);
     if (batch.bytes.empty()) continue;
-    buffers_[i].was_handed_on = unwrap(batch);
+    Buffer& buffer = buffers_[i];
+    buffer.was_handed_on = unwrap(batch);
     const size_t size = batch.bytes.size();
     counters_.rx_packets += size == batch.stride ? 1 : (size + batch.stride - 1) / batch.stride;
     counters_.rx_bytes += size;
     largest = std::max(largest, size);
+    wire::Path& path = batch.route.path;
+    buffer.arrival = path.interface;
+    if (!ingress_.admits(buffer.arrival)) {
+      refuse(batch, buffer.was_handed_on);
+      continue;
+    }
+    // A packet may well come by another interface than the one that has its address.
+    if (const netdev::Interface* const owner = ingress_.snapshot().owner(path.local, path.interface))
+      path.interface = owner->index;
     ++count;
   }
   // The first packet after a pause is the one that somebody waits for: do not look for a second.
@@ -124,14 +142,13 @@ Batch UdpReceiver::describe(size_t index) {
   for (cmsghdr* control = CMSG_FIRSTHDR(&message); control; control = CMSG_NXTHDR(&message, control)) {
     apply(*control, batch);
   }
-  batch.route.path.interface = host_.owner(batch.route.path.local, batch.route.path.interface);
   return batch;
 }
 
 bool UdpReceiver::unwrap(Batch& batch) const {
   // Only a member of the group can send from our own port on the loopback address.
   if (batch.route.entropy != port_ || batch.route.path.remote != loopback) return false;
-  if (batch.bytes.size() <= sizeof(Wrapper)) return false;
+  if (batch.route.path.interface != loopback_index || batch.bytes.size() <= sizeof(Wrapper)) return false;
   const auto wrapper = read_as<Wrapper>(batch.bytes.data());
   if (wrapper.mark != Wrapper::own_mark) return false;
   const auto packet = batch.bytes.subspan(sizeof wrapper);
@@ -139,31 +156,56 @@ bool UdpReceiver::unwrap(Batch& batch) const {
   return true;
 }
 
+// Another member may have chosen the interface. It gets its own packets, and those that anyone may answer.
+void UdpReceiver::refuse(const Batch& batch, bool was_handed_on) {
+  for (size_t at = 0; at < batch.bytes.size(); at += batch.stride) {
+    const auto packet = batch.bytes.subspan(at, std::min(batch.stride, batch.bytes.size() - at));
+    std::optional<unsigned> taker;
+    if (!was_handed_on && slot_.group != nullptr && packet.size() >= steered_bytes) {
+      taker = slot_.group->owner_of(destination_of(packet));
+      if (!taker && packet[0] == static_cast<std::byte>(wire::Opcode::control))
+        taker = slot_.group->chooser_of(batch.route.path.interface);
+    }
+    if (taker && *taker != slot_.index) {
+      pass(batch.route, packet, *taker << 16);
+    } else {
+      ++counters_.rx_unchosen;
+    }
+  }
+}
+
 void UdpReceiver::hand_on(const wire::Route& route, std::span<const std::byte> packet) {
-  // The filter has had its say on a packet that was handed on. A second time could be for ever.
-  const bool again = std::ranges::any_of(std::span(buffers_).first(filled_), [&](const Buffer& buffer) {
-    return buffer.was_handed_on && packet.data() == &buffer.bytes[sizeof(Wrapper)];
+  const auto filled = std::span(buffers_).first(filled_);
+  const auto source = std::ranges::find_if(filled, [&](const Buffer& buffer) {
+    return !std::less()(packet.data(), buffer.bytes.data()) &&
+           std::less()(packet.data(), &buffer.bytes.back());
   });
-  if (again || packet.size() < steered_bytes) {
+  // The filter has had its say on a packet that was handed on. A second time could be for ever.
+  if ((source != filled.end() && source->was_handed_on) || packet.size() < steered_bytes) {
     ++counters_.tx_dropped;
     return;
   }
-  Wrapper wrapper{.opcode = packet[0],
-                  .destination_qp = read_as<uint32_t>(&packet[destination_qp_offset]),
-                  .route = route};
+  wire::Route as_it_came = route;
+  if (source != filled.end()) as_it_came.path.interface = source->arrival;
+  pass(as_it_came, packet, destination_of(packet));
+}
+
+// To the slot that `qp` is steered to.
+void UdpReceiver::pass(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp) {
+  Wrapper wrapper{.opcode = packet[0], .destination_qp = htonl(qp), .route = route};
   std::array<iovec, 2> data{
       {{&wrapper, sizeof wrapper}, {const_cast<std::byte*>(packet.data()), packet.size()}}};
   SocketAddress group = SocketAddress::of(loopback, port_);
   const msghdr message{
       .msg_name = &group, .msg_namelen = group.size(), .msg_iov = data.data(), .msg_iovlen = data.size()};
-  const bool sent = syscall(SYS_sendmsg, socket_, &message, MSG_DONTWAIT) >= 0;
+  const bool sent = syscall(SYS_sendmsg, slot_.socket, &message, MSG_DONTWAIT) >= 0;
   ++(sent ? counters_.rx_handed_on : counters_.tx_dropped);
 }
 
 uint32_t UdpReceiver::overflow() const {
   std::array<uint32_t, SK_MEMINFO_VARS> memory{};
   socklen_t size = sizeof memory;
-  if (getsockopt(socket_, SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0) return 0;
+  if (getsockopt(slot_.socket, SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0) return 0;
   return memory[SK_MEMINFO_DROPS] - earlier_drops_;
 }
 

@@ -4,20 +4,20 @@
 
 #include <array>
 
-#include "transport/link/link.hpp"
+#include "transport/link/ingress.hpp"
+#include "transport/link/udp/port_group.hpp"
 #include "transport/link/udp/udp_socket.hpp"
-#include "transport/netdev/host_addresses.hpp"
 
 namespace metaroce::link {
 
 // The receiving half of the UDP link. The kernel delivers a run of packets as one datagram (UDP_GRO).
 class UdpReceiver {
  public:
-  UdpReceiver(int socket, uint16_t port, netdev::HostAddresses& host, Counters& counters);
+  UdpReceiver(const Slot& slot, uint16_t port, const Ingress& ingress, Counters& counters);
 
   std::span<const Batch> receive();
   void hand_on(const wire::Route& route, std::span<const std::byte> packet);
-  int descriptor() const { return socket_; }
+  int descriptor() const { return slot_.socket; }
   // Datagrams that found the socket full since this object was made.
   uint32_t overflow() const;
 
@@ -28,6 +28,7 @@ class UdpReceiver {
     SocketAddress source;
     iovec data;
     bool was_handed_on = false;
+    int arrival = 0;  // The interface that it came by.
     alignas(cmsghdr) std::array<std::byte, 128> control;
     alignas(64) std::array<std::byte, 65536> bytes;
   };
@@ -36,10 +37,12 @@ class UdpReceiver {
   size_t read();
   Batch describe(size_t index);
   bool unwrap(Batch& batch) const;
+  void refuse(const Batch& batch, bool was_handed_on);
+  void pass(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp);
 
-  const int socket_;
+  const Slot slot_;
   const uint16_t port_;
-  netdev::HostAddresses& host_;
+  const Ingress& ingress_;
   Counters& counters_;
   uint32_t earlier_drops_ = 0;
   size_t wanted_ = 1;

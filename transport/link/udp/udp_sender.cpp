@@ -34,8 +34,8 @@ bool same_receiver(const std::byte* a, const std::byte* b) {
 
 }  // namespace
 
-UdpSender::UdpSender(uint16_t port, SourcePorts sources, netdev::HostAddresses& host, Counters& counters)
-    : port_(port), sources_(std::move(sources)), host_(host), counters_(counters) {}
+UdpSender::UdpSender(uint16_t port, SourcePorts sources, const Ingress& ingress, Counters& counters)
+    : port_(port), sources_(std::move(sources)), ingress_(ingress), counters_(counters) {}
 
 std::span<std::byte> UdpSender::reserve(const wire::Route& route, size_t size) {
   if (packets_ != 0 && (size > stride_ || route != route_)) flush();
@@ -61,7 +61,7 @@ void UdpSender::commit() {
 
 void UdpSender::flush() {
   if (packets_ == 0) return;
-  const size_t sent = send_batch(sources_.socket_for(route_.entropy));
+  const size_t sent = send_batch(sources_.socket_for(route_.entropy, bound_to_));
   counters_.tx_packets += sent;
   counters_.tx_bytes += std::min(sent * stride_, used_);
   counters_.tx_dropped += packets_ - sent;
@@ -70,13 +70,30 @@ void UdpSender::flush() {
   used_ = 0;
 }
 
+void UdpSender::forget_routes() {
+  flush();
+  exits_.fill({});
+  control_size_ = 0;
+  sources_.keep_only(ingress_.snapshot());
+}
+
+int UdpSender::exit_for(const wire::Path& path) {
+  size_t hash = path.interface;
+  for (const uint8_t byte : path.remote.bytes) hash = hash * 31 + byte;
+  Exit& known = exits_[hash % exits_.size()];
+  if (known.path != path) known = {path, ingress_.snapshot().forced_exit(path)};
+  return known.interface;
+}
+
 void UdpSender::aim(const wire::Route& route) {
   route_.entropy = route.entropy;
   if (route == route_ && control_size_ != 0) return;
   route_ = route;
   const wire::Path& path = route.path;
   destination_ = SocketAddress::of(path.remote, port_, path.interface);
-  const int exit = host_.forced_exit(path);
+  const int exit = exit_for(path);
+  // Given a source address, IPv6 takes the interface in a control message as no more than a wish.
+  bound_to_ = path.remote.is_v4() || path.remote.is_link_local_v6() ? 0 : exit;
   const int traffic_class = (route.dscp & 0x3f) << 2 | static_cast<int>(route.ecn);
   std::byte* at = control_.data();
   if (path.remote.is_v4()) {

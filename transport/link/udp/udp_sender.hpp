@@ -5,10 +5,10 @@
 #include <array>
 #include <bitset>
 
+#include "transport/link/ingress.hpp"
 #include "transport/link/link.hpp"
 #include "transport/link/udp/source_ports.hpp"
 #include "transport/link/udp/udp_socket.hpp"
-#include "transport/netdev/host_addresses.hpp"
 
 namespace metaroce::link {
 
@@ -16,14 +16,22 @@ namespace metaroce::link {
 // a whole batch goes to the kernel in one call, to be cut up there or by the NIC (UDP_SEGMENT).
 class UdpSender {
  public:
-  UdpSender(uint16_t port, SourcePorts sources, netdev::HostAddresses& host, Counters& counters);
+  UdpSender(uint16_t port, SourcePorts sources, const Ingress& ingress, Counters& counters);
 
   std::span<std::byte> reserve(const wire::Route& route, size_t size);
   void commit();
   void flush();
-  uint16_t source_port(uint16_t entropy) { return bound_port(sources_.socket_for(entropy)); }
+  uint16_t source_port(uint16_t entropy) { return bound_port(sources_.socket_for(entropy, bound_to_)); }
+  // The snapshot has changed.
+  void forget_routes();
 
  private:
+  struct Exit {
+    wire::Path path;
+    int interface = 0;
+  };
+
+  int exit_for(const wire::Path& path);
   void aim(const wire::Route& route);
   size_t send_batch(int socket);
   size_t send_singly(int socket);
@@ -31,15 +39,17 @@ class UdpSender {
 
   const uint16_t port_;
   SourcePorts sources_;
-  netdev::HostAddresses& host_;
+  const Ingress& ingress_;
   Counters& counters_;
   std::bitset<256> refuses_batches_;  // By the low bits of an interface's index.
+  std::array<Exit, 256> exits_;       // Of recent paths.
 
   // The kernel's form of `route_`, kept while the path and the traffic class stay the same.
   wire::Route route_;
   SocketAddress destination_{};
   alignas(cmsghdr) std::array<std::byte, 96> control_{};
   size_t control_size_ = 0;
+  int bound_to_ = 0;  // The interface that its socket must be bound to.
 
   size_t stride_ = 0;
   size_t packets_ = 0;
