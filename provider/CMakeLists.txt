@@ -1,6 +1,6 @@
 add_library(metaroce_provider SHARED
-  ah.cpp backend.cpp context.cpp cq.cpp device.cpp event_queue.cpp host.cpp libibverbs.cpp metarocedv.cpp mr.cpp
-  mw.cpp pd.cpp qp.cpp qp_state.cpp send_batch.cpp srq.cpp)
+  ah.cpp backend.cpp callbacks.cpp context.cpp cq.cpp device.cpp event_queue.cpp libibverbs.cpp metarocedv.cpp
+  mr.cpp mw.cpp pd.cpp qp.cpp qp_state.cpp send_batch.cpp srq.cpp)
 # It links no libibverbs itself, since it serves whichever the program brings.
 target_link_libraries(metaroce_provider INTERFACE PkgConfig::IBVERBS PRIVATE metaroce_nic metaroce_shim_loader)
 # libibverbs keeps pointers into a provider, and the engine's thread runs its code, so it is never unloaded.

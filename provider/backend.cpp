@@ -5,7 +5,7 @@
 
 #include <climits>
 
-#include "provider/host.hpp"
+#include "provider/callbacks.hpp"
 #include "provider/refusal.hpp"
 
 namespace metaroce::provider {

@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "provider/callbacks.hpp"
 #include "provider/cq.hpp"
-#include "provider/host.hpp"
 
 namespace metaroce::provider {
 namespace {

@@ -14,7 +14,7 @@
 #include <numeric>
 #include <vector>
 
-#include "provider/host.hpp"
+#include "provider/callbacks.hpp"
 
 namespace metaroce::provider {
 namespace {

@@ -1,4 +1,4 @@
-#include "provider/host.hpp"
+#include "provider/callbacks.hpp"
 
 #include <algorithm>
 #include <array>
