@@ -7,6 +7,7 @@ add_library(metaroce_kernel_model STATIC
   cm/connections.cpp
   cm/message.cpp
   devices.cpp
+  discovery.cpp
   tree.cpp
 )
 target_link_libraries(metaroce_kernel_model PUBLIC metaroce_shim_loader metaroce_wire)
@@ -25,7 +26,6 @@ add_library(metaroce-kernel-abi MODULE
   cm/ports.cpp
   entries.cpp
   files.cpp
-  host.cpp
   uverbs.cpp
 )
 target_link_libraries(metaroce-kernel-abi PRIVATE

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "kernel-abi/cm/device.hpp"
+#include "kernel-abi/discovery.hpp"
 #include "kernel-abi/files.hpp"
-#include "kernel-abi/host.hpp"
 #include "kernel-abi/uverbs.hpp"
 #include "transport/monitor/report.hpp"
 

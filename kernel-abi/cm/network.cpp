@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "kernel-abi/host.hpp"
+#include "kernel-abi/discovery.hpp"
 
 namespace metaroce::cm {
 

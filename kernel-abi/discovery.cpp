@@ -1,4 +1,4 @@
-#include "kernel-abi/host.hpp"
+#include "kernel-abi/discovery.hpp"
 
 #include <mutex>
 
