@@ -96,7 +96,7 @@ def test_nothing_outlives_the_command(start_lab, fabric, number):
     running = start_lab("--delay", "1", "--on", "h0", "setsid sleep 600 & echo daemon $!; sleep 600")
     running.wait_for_output("daemon")
     children = subprocess.check_output(["ps", "-o", "pid=", "--ppid", str(running.pid)], text=True).split()
-    assert len(children) >= 4  # The keeper, a relay each way and the shell.
+    assert len(children) >= 4  # The namespace holder, a relay each way and the shell.
     running.popen.send_signal(number)
     running.wait(check=False)
     deadline = time.monotonic() + 60

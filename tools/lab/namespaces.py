@@ -80,20 +80,20 @@ class Node:
 class Namespaces:
     def __init__(self, host_table: str, user: int | None) -> None:
         self._user = user
-        keeper = str(Path(__file__).with_name("keeper.py"))
-        self._keeper = Coprocess([sys.executable, "-IS", keeper, host_table])
+        holder = str(Path(__file__).with_name("namespace_holder.py"))
+        self._holder = Coprocess([sys.executable, "-IS", holder, host_table])
         self._identity: Coprocess | None = None
 
     def add(self, name: str) -> Node:
-        answer = self._keeper.ask(name)
+        answer = self._holder.ask(name)
         if answer.startswith("error"):
             raise Unavailable(
                 f"cannot make network namespaces ({answer.removeprefix('error ')}): "
                 "run as root with CAP_SYS_ADMIN, or allow unprivileged user namespaces"
             )
-        paths = [f"/proc/{self._keeper.pid}/fd/{number}" for number in answer.split()]
+        paths = [f"/proc/{self._holder.pid}/fd/{number}" for number in answer.split()]
         options = [f"--{kind}={path}" for kind, path in zip(("net", "mount", "uts", "root"), paths)]
-        enter = self._become(self._keeper.pid) if os.geteuid() != 0 else ["nsenter"]
+        enter = self._become(self._holder.pid) if os.geteuid() != 0 else ["nsenter"]
         return Node(name, paths[0], [*enter, *options])
 
     def drop_privileges(self, node: Node) -> list[str]:
@@ -111,7 +111,7 @@ class Namespaces:
     def close(self) -> None:
         if self._identity:
             self._identity.close()
-        self._keeper.close()
+        self._holder.close()
 
     @staticmethod
     def _become(pid: int) -> list[str]:

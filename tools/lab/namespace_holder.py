@@ -1,7 +1,7 @@
 """The process that holds a lab's namespaces, run as a script with the lab's host table as its argument.
 
 The namespaces have no names, only descriptors here. Each line of input asks for one more node, and the
-answer lists its descriptors. Input ends when the owner does, however it does: the keeper then kills every
+answer lists its descriptors. Input ends when the owner does, however it does: the holder then kills every
 process in the lab, and the kernel takes down the rest.
 """
 
