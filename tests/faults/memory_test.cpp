@@ -71,19 +71,14 @@ TEST_CASE("A mapped file that shrinks is an error, not SIGBUS", "[memory]") {
   const Rig rig;
   const int file = memfd_create("region", 0);
   REQUIRE(ftruncate(file, rig.remote.size()) == 0);
-  map_over(rig.remote, PROT_READ | PROT_WRITE, file);
-  REQUIRE(carries(rig));
+  const Pages pages(rig.remote.size());
+  map_over(pages, PROT_READ | PROT_WRITE, file);
+  const Owned<ibv_mr> region(ibv_reg_mr(rig.pd, pages.data(), pages.size(), all_access));
+  const Request request = write(rig.local.sge(5000)).at(pages.address(), region->rkey);
+  REQUIRE(rig.requester.run(request) == IBV_WC_SUCCESS);
   REQUIRE(ftruncate(file, 0) == 0);
-  CHECK(rig.requester.run(write(rig.local.sge(5000)).at(rig.remote)) == IBV_WC_REM_ACCESS_ERR);
+  CHECK(rig.requester.run(request) == IBV_WC_REM_ACCESS_ERR);
   close(file);
-}
-
-TEST_CASE("A range that is mapped again is accessed as the new mapping", "[memory]") {
-  const Rig rig;
-  REQUIRE(carries(rig));
-  for (const Buffer* buffer : {&rig.local, &rig.remote}) map_over(*buffer, PROT_READ | PROT_WRITE);
-  rig.local.fill(2);
-  CHECK(carries(rig));
 }
 
 TEST_CASE("A program's handler gets the program's faults, and never ours", "[memory]") {

@@ -23,7 +23,7 @@ struct Table {
     return window;
   }
   KeyedRange whole(uint32_t key) const { return {asker, key, core::Access::remote_write, 0, memory.size()}; }
-  bool opens(uint32_t key) { return keys.with_memory(whole(key), std::identity()) == memory.data(); }
+  bool opens(uint32_t key) { return keys.with_memory(whole(key), {}, std::identity()) == memory.data(); }
 
   metaroce_shim_nic nic;
   metaroce_shim_pd pd{nic};
@@ -51,7 +51,7 @@ TEST_CASE("A revocation waits for the access in progress, and stops no other") {
   std::promise<bool> has_begun;
   std::promise<void> may_end;
   auto access = std::async(std::launch::async, [&] {
-    keys.with_memory(table.whole(key), [&](const std::byte* memory) {
+    keys.with_memory(table.whole(key), {}, [&](const std::byte* memory) {
       has_begun.set_value(memory != nullptr);
       may_end.get_future().wait();
     });
@@ -66,7 +66,7 @@ TEST_CASE("A revocation waits for the access in progress, and stops no other") {
   });
 
   while (table.opens(key)) std::this_thread::yield();
-  CHECK(keys.with_memory(bystander, std::identity()) != nullptr);
+  CHECK(keys.with_memory(bystander, {}, std::identity()) != nullptr);
   CHECK(revocation.wait_for(20ms) == std::future_status::timeout);
   may_end.set_value();
   CHECK(revocation.get());

@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include <cerrno>
+#include <optional>
 #include <utility>
 
 #include "transport/nic/nic.hpp"
@@ -49,9 +50,10 @@ struct Grant {
 }  // namespace
 
 struct Keys::Entry {
-  explicit Entry(const metaroce_shim_region& region)
+  Entry(const metaroce_shim_region& region, os::MappingWatch& mappings)
       : pd(region.pd),
-        grant{0, region.access, static_cast<std::byte*>(region.address), region.iova, region.length} {}
+        grant{0, region.access, static_cast<std::byte*>(region.address), region.iova, region.length},
+        pages(std::in_place, mappings, region.address, region.length) {}
   Entry(const metaroce_shim_pd* owner, ibv_mw_type type) : pd(owner), window_type(type) {}
 
   void name(uint32_t key) {
@@ -64,12 +66,13 @@ struct Keys::Entry {
   }
 
   const metaroce_shim_pd* const pd;
-  const int window_type = 0;  // 0 for a region.
-  uint32_t index = 0;         // The part of the key that never changes.
-  Grant grant;                // Only a window's changes.
-  uint32_t windows = 0;       // Of a region: how many are bound to it.
-  Entry* region = nullptr;    // Of a window that is bound,
-  uint32_t qp = 0;            // and for type 2, to which QP.
+  const int window_type = 0;                 // 0 for a region.
+  uint32_t index = 0;                        // The part of the key that never changes.
+  Grant grant;                               // Only a window's changes.
+  std::optional<os::RegisteredPages> pages;  // Of a region.
+  uint32_t windows = 0;                      // Of a region: how many are bound to it.
+  Entry* region = nullptr;                   // Of a window that is bound,
+  uint32_t qp = 0;                           // and for type 2, to which QP.
 };
 
 Keys::Keys() : table_(new Table(16)) {}
@@ -77,6 +80,7 @@ Keys::Keys() : table_(new Table(16)) {}
 Keys::~Keys() {
   for (const Entry* const held : *table_) delete held;
   delete table_;
+  mappings_.rest();
 }
 
 std::atomic<Keys::Entry*>& Keys::place_of(uint32_t key) const {
@@ -98,7 +102,7 @@ void Keys::grow() {
     const std::lock_guard lock(windows_mutex_);
     table.reset(table_.exchange(table.release()));
   }
-  rcu_.synchronize();
+  mappings_.synchronize();
 }
 
 uint32_t Keys::add(std::unique_ptr<Entry> entry) {
@@ -114,14 +118,16 @@ uint32_t Keys::add(std::unique_ptr<Entry> entry) {
   return key;
 }
 
-uint32_t Keys::add_region(const metaroce_shim_region& region) { return add(std::make_unique<Entry>(region)); }
+uint32_t Keys::add_region(const metaroce_shim_region& region) {
+  return add(std::make_unique<Entry>(region, mappings_));
+}
 
 uint32_t Keys::add_window(const metaroce_shim_pd* pd, ibv_mw_type type) {
   return add(std::make_unique<Entry>(pd, type));
 }
 
 int Keys::replace_region(uint32_t key, const metaroce_shim_region& region) {
-  auto swapped = std::make_unique<Entry>(region);
+  auto swapped = std::make_unique<Entry>(region, mappings_);
   {
     const std::lock_guard lock(table_mutex_), bindings(windows_mutex_);
     const Entry* const found = entry(key);
@@ -130,7 +136,7 @@ int Keys::replace_region(uint32_t key, const metaroce_shim_region& region) {
     swapped->name(found->grant.key);
     swapped.reset(place_of(key).exchange(swapped.release()));
   }
-  rcu_.synchronize();
+  mappings_.synchronize();
   return 0;
 }
 
@@ -145,7 +151,7 @@ int Keys::remove(uint32_t key) {
     removed.reset(place_of(key).exchange(nullptr));
     --count_;
   }
-  rcu_.synchronize();
+  mappings_.synchronize();
   return 0;
 }
 
@@ -158,16 +164,21 @@ void Keys::remove_all(const metaroce_shim_nic& nic) {
     const std::unique_ptr<Entry> removed(place.exchange(nullptr));
     bindings.unlock();
     --count_;
-    rcu_.synchronize();
+    mappings_.synchronize();
   }
 }
 
-std::byte* Keys::find(const KeyedRange& range) {
-  const auto& [asker, key, access, address, length] = range;
-  const Entry* const found = entry(key);
+std::byte* Keys::find(const KeyedRange& range, Part touched) {
+  const Asker& asker = range.asker;
+  const Entry* const found = entry(range.key);
   if (found == nullptr || found->pd != asker.pd) return nullptr;
-  const unsigned rights = rights_for(access);
-  if (found->window_type == 0) return found->grant.reach(key, address, length, rights);
+  const unsigned rights = rights_for(range.access);
+  const auto reach_in = [&](const Entry& region) {
+    std::byte* const memory = found->grant.reach(range.key, range.address, range.length, rights);
+    return memory != nullptr && !region.pages->has_lost(memory + touched.offset, touched.length) ? memory
+                                                                                                 : nullptr;
+  };
+  if (found->window_type == 0) return reach_in(*found);
 
   const std::lock_guard lock(windows_mutex_);
   const bool is_local = (rights & ~IBV_ACCESS_LOCAL_WRITE) == 0;
@@ -175,14 +186,15 @@ std::byte* Keys::find(const KeyedRange& range) {
       (found->window_type == IBV_MW_TYPE_2 && found->qp != asker.qp)) {
     return nullptr;
   }
-  return found->grant.reach(key, address, length, rights);
+  return reach_in(*found->region);
 }
 
 bool Keys::is_relaxed(uint32_t key) {
-  const os::Rcu::Reader reader(rcu_);
-  const Entry* const found = entry(key);
-  return found != nullptr && found->window_type == 0 && found->grant.key == key &&
-         (found->grant.access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+  return mappings_.access([&] {
+    const Entry* const found = entry(key);
+    return found != nullptr && found->window_type == 0 && found->grant.key == key &&
+           (found->grant.access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+  });
 }
 
 bool Keys::bind(const Asker& asker, const core::Binding& binding) {
@@ -213,7 +225,7 @@ bool Keys::bind(const Asker& asker, const core::Binding& binding) {
   window->region = region;
   window->qp = asker.qp;
   lock.unlock();
-  if (!is_type_2) rcu_.synchronize();
+  if (!is_type_2) mappings_.synchronize();
   return true;
 }
 
@@ -226,7 +238,7 @@ bool Keys::invalidate(const Asker& asker, uint32_t key) {
   }
   window->unbind();
   lock.unlock();
-  rcu_.synchronize();
+  mappings_.synchronize();
   return true;
 }
 

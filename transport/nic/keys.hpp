@@ -16,7 +16,7 @@
 
 #include "shim/metaroce_shim.h"
 #include "transport/core/host.hpp"
-#include "transport/os/rcu.hpp"
+#include "transport/os/registered_pages.hpp"
 
 namespace metaroce::nic {
 
@@ -35,6 +35,12 @@ struct KeyedRange {
   uint64_t length = 0;
 };
 
+// Some bytes of a range.
+struct Part {
+  uint64_t offset = 0;
+  uint64_t length = 0;
+};
+
 class Keys {
  public:
   Keys();
@@ -47,12 +53,11 @@ class Keys {
   int remove(uint32_t key);
   void remove_all(const metaroce_shim_nic& nic);
 
-  // Returns `use(memory)`, which is null unless the key gives that access to the whole range. The key stays
-  // valid meanwhile, so `use` should do no more than copy.
+  // Returns `use(memory)`, which is null unless the key gives that access to the whole range, and the bytes
+  // that `use` will touch have not been unmapped. That stays so meanwhile, so it should do no more than copy.
   template <class Use>
-  auto with_memory(const KeyedRange& range, Use use) {
-    const os::Rcu::Reader reader(rcu_);
-    return use(find(range));
+  auto with_memory(const KeyedRange& range, Part touched, Use use) {
+    return mappings_.access([&] { return use(find(range, touched)); });
   }
 
   // Whether it names a region that has IBV_ACCESS_RELAXED_ORDERING. A window never does.
@@ -69,11 +74,11 @@ class Keys {
 
   std::atomic<Entry*>& place_of(uint32_t key) const;
   Entry* entry(uint32_t key) const;
-  std::byte* find(const KeyedRange& range);
+  std::byte* find(const KeyedRange& range, Part touched);
   uint32_t add(std::unique_ptr<Entry> entry);
   void grow();
 
-  os::Rcu rcu_;
+  os::MappingWatch& mappings_ = os::MappingWatch::of_process();
   std::atomic<Table*> table_;
   // Held to add, replace or remove an entry. The data path never takes it.
   std::mutex table_mutex_;

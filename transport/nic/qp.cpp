@@ -104,31 +104,34 @@ std::byte* Qp::find(uint32_t key, uint64_t address, uint64_t length, Access acce
   // A shared queue's buffers belong to its own PD.
   if (access == Access::receive && init_.srq != nullptr)
     asked_.asker.pd = &static_cast<Srq*>(init_.srq)->pd();
-  return found_ = keys_.with_memory(asked_, std::identity());
+  // A peer's request is refused as a whole, before any of it is carried out.
+  return found_ = keys_.with_memory(asked_, {0, needed != 0 ? length : 0}, std::identity());
 }
 
-// Another thread may have revoked the key since `find`.
+// Another thread may have revoked the key since `find`, or unmapped the memory.
 template <class Touch>
-bool Qp::touch_found(Touch touch) {
-  return keys_.with_memory(asked_, [&](const std::byte* memory) { return memory == found_ && touch(); });
+bool Qp::touch_found(const std::byte* start, size_t size, Touch touch) {
+  return keys_.with_memory(asked_, {offset_of(start), size},
+                           [&](const std::byte* memory) { return memory == found_ && touch(); });
 }
 
 bool Qp::copy(std::byte* to, const std::byte* from, size_t size) {
-  return size == 0 || touch_found([&] { return os::guard::copy(to, from, size); });
+  return size == 0 || touch_found(offset_of(to) < asked_.length ? to : from, size,
+                                  [&] { return os::guard::copy(to, from, size); });
 }
 
 bool Qp::fill(const core::Blank& blank, const std::byte* from) {
-  return touch_found([&] { return os::guard::run([&] { blank.fill(from); }); });
+  return touch_found(from, blank.payload.size(), [&] { return os::guard::run([&] { blank.fill(from); }); });
 }
 
 bool Qp::copy_rising(std::byte* to, const std::byte* from, size_t size) {
-  return touch_found([&] { return os::guard::copy_rising(to, from, size); });
+  return touch_found(to, size, [&] { return os::guard::copy_rising(to, from, size); });
 }
 
 std::optional<uint64_t> Qp::atomic(core::Operation operation, std::byte* target, uint64_t operand,
                                    uint64_t compare) {
   std::optional<uint64_t> original;
-  touch_found([&] {
+  touch_found(target, sizeof operand, [&] {
     original = operation == core::Operation::fetch_add ? os::guard::fetch_add(target, operand)
                                                        : os::guard::compare_swap(target, compare, operand);
     return true;

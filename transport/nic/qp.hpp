@@ -63,7 +63,10 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
   void log_failure(const core::Completion& completion) const;
   Asker asker() const { return {init_.pd, number_}; }
   template <class Touch>
-  bool touch_found(Touch touch);
+  bool touch_found(const std::byte* start, size_t size, Touch touch);
+  uint64_t offset_of(const std::byte* address) const {
+    return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(found_);
+  }
 
   const uint32_t number_;
   Keys& keys_;

@@ -7,6 +7,8 @@
 #include <csignal>
 #include <cstdint>
 
+#include "transport/os/address_range.hpp"
+
 namespace metaroce::os {
 
 // A set of descriptors, up to the kernel's usual ceiling. It has no lock for a fork or a signal to catch
@@ -49,9 +51,24 @@ struct FaultHooks {
   bool (*is_needed_here)();
 };
 
+// How the engine learns that registered memory is unmapped. An allocator may be the caller, so only
+// `set_watched` allocates or waits for a thread that does.
+struct MappingHooks {
+  // Runs `call`, which may unmap `at_risk`, and returns the part that it has.
+  void (*unmap)(AddressRange at_risk, AddressRange (*call)(void*), void* argument);
+  // The program break has fallen below `heap_end`.
+  void (*heap_shrank)();
+  // Something has been unmapped, but it is not known what.
+  void (*find_holes)();
+  // Takes our userfaultfd off the registered pages in a range, or puts it back.
+  void (*set_watched)(AddressRange range, bool is_watched);
+  std::atomic<uintptr_t> heap_end{0};  // No registered page of the heap lies beyond.
+};
+
 struct Preload {
   Descriptors descriptors;  // Those that an Fd owns.
   std::atomic<const FaultHooks*> fault_hooks{nullptr};
+  std::atomic<const MappingHooks*> mapping_hooks{nullptr};
   // Called whenever a libibverbs lists devices, which it starts by opening an RDMA netlink socket.
   std::atomic<void (*)()> before_device_list{nullptr};
 };
