@@ -35,11 +35,15 @@ int open_async_pipe(ibv_context& verbs) {
   return ends[1];
 }
 
+// A QP and the port have the most types of async event.
+constexpr size_t most_event_types = 8;
+
+const void* port_element() { return reinterpret_cast<void*>(uintptr_t{only_port}); }
+
 // An object's cookie is its verbs structure.
 void raise_async_event(void* context, ibv_event_type type, void* cookie) {
   if (type == IBV_EVENT_GID_CHANGE) static_cast<Context*>(context)->gids.changed();
-  const void* element = cookie ? cookie : reinterpret_cast<void*>(uintptr_t{only_port});
-  static_cast<Context*>(context)->async_events.push(element, type);
+  static_cast<Context*>(context)->async_events.push(cookie ? cookie : port_element(), type);
 }
 
 constexpr metaroce_shim_host host{
@@ -92,7 +96,9 @@ Context::Descriptor::~Descriptor() { close(file.get()); }
 Context::Context(ibv_context& verbs)
     : sink_(open("/dev/null", O_WRONLY | O_CLOEXEC)),
       async_write_end_(open_async_pipe(verbs)),
-      async_events(verbs.async_fd, async_write_end_.fd, sink_.fd, sizeof(ib_uverbs_async_event_desc)) {
+      async_events(verbs.async_fd, async_write_end_.fd, sink_.fd, sizeof(ib_uverbs_async_event_desc),
+                   most_event_types),
+      port_events_(async_events, port_element()) {
   std::array<char, 512> message{};
   const shim::Binding binding = binding_of(*verbs.device);
   const metaroce_shim_device device = binding.device();
@@ -125,7 +131,8 @@ std::shared_ptr<EventQueue> Context::events_of(const ibv_comp_channel& channel) 
   std::shared_ptr<EventQueue> queue = known.lock();
   if (!queue) {
     // The descriptor is both ends of a pipe.
-    queue = std::make_shared<EventQueue>(channel.fd, channel.fd, sink_.fd, sizeof(ib_uverbs_comp_event_desc));
+    queue =
+        std::make_shared<EventQueue>(channel.fd, channel.fd, sink_.fd, sizeof(ib_uverbs_comp_event_desc), 1);
     known = queue;
   }
   return queue;

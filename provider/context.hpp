@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "provider/backend.hpp"
 #include "provider/event_queue.hpp"
@@ -47,6 +48,7 @@ class Context {
   std::multimap<uint32_t, Qp*> tags;  // By the QP's number.
 
  private:
+  const EventQueue::Source port_events_;
   std::mutex channels_mutex_;
   std::map<int, std::weak_ptr<EventQueue>> channels_;  // By descriptor.
 };

@@ -22,7 +22,8 @@ Cq* make_cq(ibv_context* verbs, int64_t depth, ibv_comp_channel* channel, int64_
   cq->shim = &context.shim;
   cq->quota = Use(context.cqs, context.limits.device.max_cq);
   if (channel) cq->events = context.events_of(*channel);
-  if (channel) cq->events->expect(ibv_cq_ex_to_cq(cq.get()));
+  if (channel) cq->completion_events.emplace(*cq->events, ibv_cq_ex_to_cq(cq.get()));
+  cq->async_events.emplace(context.async_events, ibv_cq_ex_to_cq(cq.get()));
   check(context.shim.create_cq(context.nic, cq->cqe, timestamps, ibv_cq_ex_to_cq(cq.get()), &cq->nic_cq));
   return cq.release();
 }
@@ -108,8 +109,8 @@ int destroy_cq(ibv_cq* verbs) {
   Cq& cq = cq_of(verbs);
   require(cq.users == 0, EBUSY);
   cq.shim->destroy_cq(cq.nic_cq);
-  const uint32_t completion_events = cq.events ? cq.events->withdraw(verbs) : 0;
-  await_acks(cq, cq.async_events_completed, context_of(cq.context).async_events.withdraw(verbs));
+  const uint32_t completion_events = cq.completion_events ? cq.completion_events->withdraw() : 0;
+  await_acks(cq, cq.async_events_completed, cq.async_events->withdraw());
   await_acks(cq, cq.comp_events_completed, completion_events);
   delete &cq;
   return 0;

@@ -12,6 +12,7 @@ struct Cq : ibv_cq_ex {
   Use quota;
   UseCount users{0};
   std::shared_ptr<EventQueue> events;  // Null without a channel.
+  std::optional<EventQueue::Source> completion_events, async_events;
 
   // From ibv_start_poll to ibv_end_poll.
   std::mutex polling;

@@ -7,9 +7,9 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
 #include "provider/open_file.hpp"
 
@@ -26,29 +26,58 @@ class EventQueue {
     uint32_t reserved;
   };
 
-  // It owns no descriptor. `sink` is open on /dev/null.
-  EventQueue(int read_end, int write_end, int sink, size_t record_size)
-      : read_end_(read_end), write_end_(write_end), sink_(sink), record_size_(record_size) {}
+  // An object that raises events. It sets memory aside for them, since `push` has nobody to refuse.
+  class Source {
+   public:
+    Source(EventQueue& queue, const void* element) : queue_(queue), element_(element) { queue.add(element); }
+    Source(const Source&) = delete;
+    ~Source() { withdraw(); }
 
-  // Sets memory aside for one unread event of the object, since `push` has nobody to refuse.
-  void expect(const void* element);
+    // Once the object raises no more: drops its unread events, and returns how many the program has read.
+    uint32_t withdraw() { return queue_.withdraw(element_); }
+
+   private:
+    EventQueue& queue_;
+    const void* const element_;
+  };
+
+  // It owns no descriptor. `sink` is open on /dev/null. No object raises more than `types` types of event.
+  EventQueue(int read_end, int write_end, int sink, size_t record_size, size_t types)
+      : read_end_(read_end), write_end_(write_end), sink_(sink), record_size_(record_size), types_(types) {}
+
+  // It loses no event. Without memory, an event may be put off until the next one like it.
   void push(const void* element, uint32_t type = 0) noexcept;
   // The program has read the oldest event.
   void consumed();
-  // Drops the unread events of an object that raises no more, and returns how many the program has read.
-  uint32_t withdraw(const void* element);
 
  private:
+  struct Event {
+    uint64_t element;
+    uint32_t type;
+    uint32_t count;
+  };
+  struct Tally {
+    uint32_t read = 0;
+    uint32_t types_seen = 0;  // A bit for each, while `merge_two` runs.
+  };
+
+  void add(const void* element);
+  uint32_t withdraw(const void* element);
+  bool is_empty() const { return oldest_ == events_.size(); }
+  bool make_room();
+  bool merge_two();
   void offer_oldest();
   void pop_oldest();
 
   const OpenFile read_end_, write_end_, sink_;
-  const size_t record_size_;
+  const size_t record_size_, types_;
   const pid_t owner_ = getpid();
   std::mutex mutex_;
   std::condition_variable popped_;
-  std::list<Record> records_, spare_;
-  std::unordered_map<uint64_t, uint32_t> read_counts_;
+  // It has room for one event of each type from each source, and two more. So when it is full, two are alike.
+  std::vector<Event> events_;
+  size_t oldest_ = 0;
+  std::unordered_map<uint64_t, Tally> sources_;
 };
 
 // Waits until the program has acknowledged that many events in one of `object`'s counters.

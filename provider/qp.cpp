@@ -73,6 +73,7 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* attr) {
   qp->send_cq_use = Use(cq_of(attr->send_cq).users);
   qp->recv_cq_use = Use(cq_of(attr->recv_cq).users);
   if (attr->srq) qp->srq_use = Use(srq_of(attr->srq).users);
+  qp->async_events.emplace(context.async_events, &qp->verbs());
   if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) enable_send_batch(*qp, attr->send_ops_flags);
 
   const metaroce_shim_qp_init init{.size = sizeof init,
@@ -126,7 +127,7 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* list, ibv_recv_wr** bad) {
 }
 
 int destroy_qp(ibv_qp* verbs) {
-  const Qp& qp = qp_of(verbs);
+  Qp& qp = qp_of(verbs);
   Context& context = context_of(verbs->context);
   {
     const std::lock_guard lock(context.qp_mutex);
@@ -134,7 +135,7 @@ int destroy_qp(ibv_qp* verbs) {
     context.tags.erase(std::find_if(first, last, [&](const auto& tag) { return tag.second == &qp; }));
     qp.shim->destroy_qp(qp.nic_qp);
   }
-  await_acks(*verbs, verbs->events_completed, context.async_events.withdraw(verbs));
+  await_acks(*verbs, verbs->events_completed, qp.async_events->withdraw());
   delete &qp;
   return 0;
 }

@@ -17,6 +17,7 @@ struct Qp : verbs_qp {
   ibv_qp_cap cap{};
   bool signal_all = false;
   Use quota, pd_use, send_cq_use, recv_cq_use, srq_use;
+  std::optional<EventQueue::Source> async_events;
   std::unique_ptr<SendBatch> batch;  // Null unless the QP was made for ibv_wr_*.
 };
 

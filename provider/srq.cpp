@@ -22,6 +22,7 @@ ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* init) {
   srq->shim = &context.shim;
   srq->quota = Use(context.srqs, context.limits.device.max_srq);
   srq->pd_use = Use(pd_of(pd).users);
+  srq->async_events.emplace(context.async_events, static_cast<ibv_srq*>(srq.get()));
   check(context.shim.create_srq(pd_of(pd).nic_pd, &attr, static_cast<ibv_srq*>(srq.get()), &srq->nic_srq));
   init->attr.max_sge = attr.max_sge;
   return srq.release();
@@ -55,7 +56,7 @@ int destroy_srq(ibv_srq* verbs) {
   Srq& srq = srq_of(verbs);
   require(srq.users == 0, EBUSY);
   srq.shim->destroy_srq(srq.nic_srq);
-  await_acks(srq, srq.events_completed, context_of(srq.context).async_events.withdraw(verbs));
+  await_acks(srq, srq.events_completed, srq.async_events->withdraw());
   delete &srq;
   return 0;
 }

@@ -10,6 +10,7 @@ struct Srq : ibv_srq {
   metaroce_shim_srq* nic_srq = nullptr;
   Use quota, pd_use;
   UseCount users{0};
+  std::optional<EventQueue::Source> async_events;
 };
 
 inline Srq& srq_of(ibv_srq* srq) { return *static_cast<Srq*>(srq); }

@@ -176,5 +176,29 @@ TEST_CASE("A completion event needs no memory", "[allocation]") {
   CHECK(readable(channel->fd, patience));
 }
 
+TEST_CASE("No async event is lost for want of memory, however many wait", "[allocation]") {
+  constexpr int rounds = 100;
+  const Device device;
+  ibv_srq_init_attr size{.attr = {1, 1}};
+  const Owned srq = ibv_create_srq(device.pd, &size);
+  const Endpoint often(device, {.srq = srq}), once(device, {.srq = srq});
+  const auto fail = [](const Endpoint& endpoint) {
+    endpoint.move_to(IBV_QPS_RESET);
+    endpoint.move_to(IBV_QPS_INIT);
+    REQUIRE(Famine::call([&] { return endpoint.modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE); }) == 0);
+  };
+  {
+    const Famine famine(100);
+    for (int round = 0; round < rounds; ++round) fail(often);
+    fail(once);
+  }
+  for (int round = 0; round <= rounds; ++round) {
+    REQUIRE(readable(device.context->async_fd, a_while));
+    const ibv_async_event event = device.await_event(IBV_EVENT_QP_LAST_WQE_REACHED);
+    REQUIRE(event.element.qp == (round < rounds ? often : once).qp);
+  }
+  CHECK(!readable(device.context->async_fd, {}));
+}
+
 }  // namespace
 }  // namespace metaroce::test

@@ -92,6 +92,7 @@ Engine::Engine(settings::Settings settings)
       group_(settings_.udp_port),
       watcher_({settings_.devices, settings_.planes, settings_.framing()}),
       ports_(std::make_shared<Ports>(Ports{watcher_.current(), settings_.drained})),
+      announced_(ports_),
       wanted_workers_(std::min(threads_for(settings_), max_workers)) {
   find_controller(settings_.profile.controller);
   for (const settings::NamedProfile& named : settings_.profiles) find_controller(named.profile.controller);
@@ -189,7 +190,8 @@ void Engine::drain(const wire::Address& local, bool drained) {
 }
 
 void Engine::publish(Ports ports) {
-  const auto before = std::exchange(ports_, std::make_shared<const Ports>(std::move(ports)));
+  ports_ = std::make_shared<const Ports>(std::move(ports));
+  const auto before = announced_;
   if (monitor_.log()) log_changes(*before, *ports_);
   for (unsigned i = 0; i < worker_count_; ++i) {
     const auto lock = workers_[i]->lock();
@@ -208,6 +210,7 @@ void Engine::publish(Ports ports) {
       nic->raise(is.carrier ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, nullptr);
     if (was.addresses != is.addresses) nic->raise(IBV_EVENT_GID_CHANGE, nullptr);
   }
+  announced_ = ports_;
 }
 
 }  // namespace metaroce::nic

@@ -61,6 +61,7 @@ class Engine {
 
   std::mutex mutex_;
   std::shared_ptr<const Ports> ports_;
+  std::shared_ptr<const Ports> announced_;  // By async events. It lags while `publish` finds no memory.
   std::vector<metaroce_shim_nic*> nics_;
   unsigned wanted_workers_;
   unsigned qps_made_ = 0;
