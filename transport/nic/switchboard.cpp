@@ -22,7 +22,7 @@ Switchboard::Switchboard(const settings::Settings& settings, link::PortGroup& gr
       group_(group),
       monitor_(monitor::Monitor::of_process(settings)),
       slot_(slot.index),
-      numbers_(group.port(), slot.index),
+      numbers_(group.port(), slot.index, group.boards()[slot.index].ledger_file),
       link_(monitor_.tap(link::with_faults(make_link(settings, slot), settings.inject), group.port())),
       meter_(group, slot.index, settings.receive_rate_gbps) {
   needs_mcrc = wire::has_mcrc(link_->framing());
@@ -34,7 +34,7 @@ Switchboard::Switchboard(const settings::Settings& settings, link::PortGroup& gr
 bool Switchboard::must_wait_for_number() { return !numbers_.find() && numbers_.is_any_at_rest(); }
 
 uint32_t Switchboard::free_number() {
-  // The books lie outside the process, and may be wrong.
+  // The ledger lies outside the process, and may be wrong.
   while (const auto number = numbers_.find()) {
     if (!endpoints_.contains(*number)) return *number;
     numbers_.take(*number);

@@ -28,6 +28,7 @@ struct alignas(64) SlotBoard {
   std::atomic<int64_t> updated_ns;   // and when that was so, on CLOCK_MONOTONIC.
   // A bit for the low byte of an interface's index, set if the slot has chosen no interface with that byte.
   std::array<std::atomic<uint64_t>, 4> unchosen;
+  std::atomic<uint64_t> ledger_file;  // Where it notes its QP numbers.
 };
 
 class PortGroup;
