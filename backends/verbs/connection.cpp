@@ -69,7 +69,7 @@ int Connection::Profile::set(const std::string& key, std::string value) {
 
 void Connection::set_option(ibv_qp* qp, const std::string& key, const std::string& value) {
   if (is_connected_) throw Failure{EBUSY};
-  if (nic_.reads_profiles) {
+  if (nic_.is_software) {
     std::array<char, 256> message{};
     const int error =
         metarocedv_set_qp_option(qp, key.c_str(), value.c_str(), message.data(), message.size());
@@ -91,7 +91,7 @@ void Connection::set_option(ibv_qp* qp, const std::string& key, const std::strin
 Connection::Profile Connection::profile_for(const ibv_gid& destination) const {
   Profile profile;
   auto apply = [&](const char* key, const char* value) {
-    if (profile.set(key, value) != EOPNOTSUPP || nic_.reads_profiles) return;
+    if (profile.set(key, value) != EOPNOTSUPP || nic_.is_software) return;
     nic_.host.warn((nic_.port.device + " ignores the setting " + key + "; use its vendor's tools").c_str());
   };
   const char* const name = profile_name_ ? profile_name_->c_str() : nullptr;

@@ -84,7 +84,7 @@ void Nic::find_limits() {
   metarocedv_device_attr own_limits{.max_planes = most_planes};
   metarocedv_query_device(context(), &own_limits, sizeof own_limits);
   limits.max_planes = own_limits.max_planes;
-  reads_profiles = metarocedv_set_qp_option(qp.get(), "rc_ordering", "true", nullptr, 0) == 0;
+  is_software = metarocedv_set_qp_option(qp.get(), "rc_ordering", "true", nullptr, 0) == 0;
 }
 
 std::optional<ibv_gid_entry> Nic::find_gid(const ibv_gid& gid) {

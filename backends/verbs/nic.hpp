@@ -58,7 +58,7 @@ class Nic {
   const metaroce_shim_host& host;
   const Port port;
   metaroce_shim_limits limits{.size = sizeof limits};
-  bool reads_profiles = false;  // The NIC applies our settings by itself.
+  bool is_software = false;  // The software NIC applies our settings by itself, and carries longer messages.
 
   std::mutex mutex;
   std::unordered_map<uint32_t, Handle*> regions;          // By lkey.

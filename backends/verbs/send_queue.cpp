@@ -1,5 +1,6 @@
 #include "backends/verbs/send_queue.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <span>
 #include <utility>

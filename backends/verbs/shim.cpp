@@ -113,6 +113,8 @@ int query_port(metaroce_shim_nic* nic, ibv_port_attr* out, size_t size) {
   return on(*nic, [&] {
     ibv_port_attr port{};
     check(ibv_query_port(nic->context(), nic->port.number, &port));
+    // A message has at most 65,536 packets (§2.3), and a program may choose the least path MTU.
+    if (!nic->is_software) port.max_msg_sz = std::min(port.max_msg_sz, 65536U * 256);
     std::memcpy(out, &port, std::min(size, sizeof port));
   });
 }

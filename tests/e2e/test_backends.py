@@ -152,6 +152,12 @@ def test_verbs_passes_on_a_dmabuf_and_names_a_setting_that_the_nic_ignores(check
     assert "1 passed" in check(env, "--only", "profile").stdout
 
 
+def test_verbs_reports_the_longest_message_that_the_wire_allows_at_any_mtu(host, metaroce, example):
+    argv = [metaroce, "run", "ibv_devinfo", "-v", "-d", "metaroce_eth0"]
+    shown = host.run(argv, {"METAROCE_BACKENDS": f"verbs:{example}"}).stdout
+    assert re.findall(r"max_msg_sz:\s+(\w+)", shown) == [hex(65536 * 256)]
+
+
 @pytest.mark.parametrize("kind, outcome", [("older", "1 not offered"), ("newer", "1 passed")])
 def test_a_table_of_another_size_works(check, variant, kind, outcome):
     env = {"METAROCE_BACKENDS": variant, "VARIANT": kind}

@@ -8,37 +8,29 @@ namespace {
 using Choice = std::pair<bool, uint32_t>;  // The fence, and the size of the tail.
 
 struct Planner : verbs::Fences {
-  Choice operator()(ibv_wr_opcode opcode, uint64_t address, uint64_t length, uint32_t rkey = 1) {
-    const auto [fence, tail] = plan(*Request(opcode).at(address, rkey).wr(), length);
+  Choice operator()(ibv_wr_opcode opcode, uint64_t address, uint64_t length) {
+    const auto [fence, tail] = plan(*Request(opcode).at(address, 1).wr(), length);
     return {fence, tail};
-  }
-  Choice write(uint64_t address, uint64_t length, uint32_t rkey = 1) {
-    return (*this)(IBV_WR_RDMA_WRITE, address, length, rkey);
   }
 };
 
 TEST_CASE("A write's tail is its last aligned word", "[stacked]") {
   for (const auto& [address, length, tail] : std::vector<std::array<uint32_t, 3>>{
            {0, 0, 0}, {0, 1, 0}, {0, 8, 0}, {3, 5, 0}, {3, 6, 1}, {0, 12, 4}, {0, 4096, 8}, {1, 4096, 1}}) {
-    CHECK(Planner().write(address, length).second == tail);
+    CHECK(Planner()(IBV_WR_RDMA_WRITE, address, length).second == tail);
   }
   CHECK(Planner()(IBV_WR_RDMA_WRITE_WITH_IMM, 0, 4096).second == 0);
 }
 
-TEST_CASE("A write's body waits only for what it may overwrite, unless it may be a flag", "[stacked]") {
+TEST_CASE("Whatever changes memory waits for earlier changes", "[stacked]") {
   Planner plan;
-  CHECK_FALSE(plan.write(0, 4096).first);
-  CHECK_FALSE(plan.write(0, 4096).first);
-  CHECK_FALSE(plan.write(4096, 4096).first);
-  CHECK(plan.write(8191, 4096).first);
-  CHECK(plan.write(1 << 20, 4096, 2).first);
-  CHECK(plan.write(0, verbs::Fences::flag_size, 2).first);
-  plan(IBV_WR_ATOMIC_FETCH_AND_ADD, 5000, 8, 2);
-  CHECK(plan.write(4096, 4096, 2).first);
-  for (const uint64_t address : {10'000, 20'000}) {
-    CHECK_FALSE(plan(IBV_WR_RDMA_WRITE_WITH_IMM, address, 4096, 2).first);
+  const auto changes = {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM};
+  CHECK_FALSE(plan(IBV_WR_RDMA_READ, 0, 8).first);
+  CHECK_FALSE(plan(GENERATE(IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_ATOMIC_FETCH_AND_ADD), 0, 8).first);
+  for (const ibv_wr_opcode opcode : changes) {
+    CHECK_FALSE(plan(opcode, 0, 0).first);
+    CHECK(plan(opcode, 1 << 20, 4096).first);
   }
-  CHECK(plan(IBV_WR_RDMA_WRITE_WITH_IMM, 10'000, 4096, 2).first);
 }
 
 TEST_CASE("A read waits for changes, and not for reads", "[stacked]") {
@@ -78,6 +70,18 @@ TEST_CASE("Only an RC QP with rc_ordering splits its writes", "[stacked]") {
         IBV_WC_REM_ACCESS_ERR);
   CHECK(rig.remote.blank(1000, 56) == !is_split);
   CHECK(rig.remote.blank(1056));
+}
+
+TEST_CASE("On the software NIC, max_msg_sz holds at the least MTU", "[stacked]") {
+  const Device device;
+  const Shape shape{.mtu = IBV_MTU_256};
+  constexpr size_t length = 65536 * 256 + 100;
+  const Pair pair(device, shape, shape, length);
+  CHECK(device.port().max_msg_sz == 1 << 30);
+  pair.responder.receive({pair.remote.sge(length)});
+  REQUIRE(pair.requester.run(send(pair.local.sge(length))) == IBV_WC_SUCCESS);
+  CHECK(pair.responder.done().byte_len == length);
+  CHECK(pair.remote.matches(pair.local, length));
 }
 
 TEST_CASE("What the back end lacks is not advertised", "[stacked]") {

@@ -59,6 +59,11 @@ inline bool last_byte_lands_last(const Pair& pair) {
   return watch(pair, slots, slot_size, [](size_t slot) { return (slot + 1) * slot_size - 1; });
 }
 
+inline bool first_byte_follows_earlier_writes(const Pair& pair) {
+  for (size_t slot = 0; slot < slots; ++slot) copy(pair, slot * slot_size, slot_size);
+  return watch(pair, slots, slot_size, [](size_t slot) { return (slot + 1) * slot_size; });
+}
+
 inline bool last_write_wins(const Pair& pair) {
   const Pages expected(2 * slot_size);
   for (size_t slot = 0; slot < slots; ++slot) {
@@ -91,9 +96,11 @@ struct Promise {
   bool (*attempt)(const Pair&);
 };
 
-inline constexpr std::array all{Promise{"a flag follows its data", flag_follows_data},
-                                Promise{"a write's last byte lands last", last_byte_lands_last},
-                                Promise{"the last write to an address wins", last_write_wins},
-                                Promise{"a read sees the writes before it", read_sees_write}};
+inline constexpr std::array all{
+    Promise{"a flag follows its data", flag_follows_data},
+    Promise{"a write's last byte lands last", last_byte_lands_last},
+    Promise{"a write's first byte follows earlier writes", first_byte_follows_earlier_writes},
+    Promise{"the last write to an address wins", last_write_wins},
+    Promise{"a read sees the writes before it", read_sees_write}};
 
 }  // namespace metaroce::test::promises
