@@ -52,6 +52,19 @@ TEST_CASE("Operations of no length need no key", "[rdma]") {
   for (uint64_t id = 0; id < 5; ++id) CHECK(rig.requester.done().wr_id == id);
 }
 
+TEST_CASE("An empty write completes as a write, after those before it, and needs no right", "[rdma]") {
+  const Rig rig({.type = either_type(), .access = IBV_ACCESS_REMOTE_WRITE});
+  rig.responder.receive();
+  rig.requester.post(write(rig.local.sge(50'000)).at(rig.remote).flags(0));
+  rig.requester.post(write(rig.local.sge(0)).at(0xdead, 0xbad).id(7));
+  const ibv_wc completion = rig.requester.done();
+  CHECK(completion.wr_id == 7);
+  CHECK(completion.opcode == IBV_WC_RDMA_WRITE);
+  CHECK(rig.remote.matches(rig.local, 50'000));
+  CHECK(rig.remote.blank(50'000));
+  CHECK(rig.responder.quiet());
+}
+
 TEST_CASE("An immediate implies its own data and all before it", "[rdma]") {
   const Rig rig({.type = either_type()});
   for (uint32_t round = 0; round < 10; ++round) {

@@ -83,6 +83,29 @@ TEST_CASE("An error stays in its tag", "[tags]") {
   CHECK(pair.near[2].state() == IBV_QPS_ERR);
 }
 
+TEST_CASE("One tag is reset and brought up again while the others work", "[tags]") {
+  const TaggedPair pair(2);
+  for (uint32_t round = 0; round < 3; ++round) {
+    CAPTURE(round);
+    std::ranges::fill(pair.remote, 0);
+    // The old Send finds no receive, and must not take the new one.
+    pair.near[1].post(send(pair.local.sge(5000, 600'000)));
+    pair.near[0].post(write(pair.local.sge(200'000, 10'000)).at(pair.remote, 10'000));
+    for (const Tagged* end : {&pair.near, &pair.far}) end->at(1).move_to(IBV_QPS_RESET);
+    CHECK(pair.near[0].state() == IBV_QPS_RTS);
+    CHECK(pair.near[1].state() == IBV_QPS_RESET);
+    pair.far[1].connect(pair.near.number());
+    pair.near[1].connect(pair.far.number());
+
+    pair.far[1].receive({pair.remote.sge(10'000)});
+    REQUIRE(pair.near[1].run(send(pair.local.sge(10'000))) == IBV_WC_SUCCESS);
+    CHECK(pair.far[1].done().byte_len == 10'000);
+    pair.near[0].done();
+    CHECK(pair.remote.matches(pair.local, 210'000));
+    CHECK(pair.near[1].quiet());
+  }
+}
+
 TEST_CASE("A QP lasts as long as any of its tags", "[tags]") {
   TaggedPair pair(2);
   REQUIRE(pair.near[0].qp.reset() == 0);
