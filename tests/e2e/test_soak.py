@@ -28,7 +28,7 @@ def soak(metaroce, fabric):
 def test_a_short_soak_passes(soak):
     done = soak(0.3)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(word in done.stdout for word in ("operations", "plane failures", "kills", "Passed"))
+    assert all(word in done.stdout for word in ("operations", "plane failures", "kills", "resets", "Passed"))
 
 
 def test_the_soak_sees_a_broken_promise(soak):

@@ -20,7 +20,8 @@ def parser() -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(
         prog="metaroce soak",
         description="Run mixed operations on 8 processes in the lab, with loss, reordering, corruption, "
-        "plane failures and kills. Check every byte and every completion, and that nothing leaks or hangs.",
+        "plane failures, kills, resets, unequal MTUs, unmapped pages and a third host's packets. "
+        "Check every byte and every completion, and that nothing leaks or hangs.",
     )
     add = result.add_argument
     add("--minutes", type=number, default=30, metavar="N", help="how long (default 30)")

@@ -12,6 +12,7 @@ from metaroce import Error, installation
 from metaroce.lab import Fabric, Host
 
 PATIENCE = 90.0  # Seconds for any answer: more than a QP takes to give up.
+FLAWS = {"none": "resets", "mtu": "unequal MTUs", "unmap": "unmappings"}  # As the summary counts them.
 Weight = dict[str, int]
 
 
@@ -35,7 +36,10 @@ class Connection:
     """Both ends get an order, a little apart, and both must answer before the next."""
 
     ends: list[Worker]
+    seed: int
     rounds: int  # Left to play.
+    flaw: str = "none"  # What its last reset did wrong on purpose.
+    contacts: list[str] = field(default_factory=list)
     order: str = "open"
     unsent: list[tuple[float, Worker, str]] = field(default_factory=list)  # With the time to send each.
     answers: dict[Worker, str] = field(default_factory=dict)
@@ -45,7 +49,7 @@ class Connection:
 class Crew:
     """Two processes on each host. The first of them gets killed, and the second lives to show any leak."""
 
-    ANSWERS = {"open": "opened", "connect": "connected", "play": "played", "close": "closed"}
+    ANSWERS = {"open": "opened", "connect": "connected", "play": "played", "reset": "reset", "close": "closed"}
 
     def __init__(self, fabric: Fabric, dice: random.Random, pause: float) -> None:
         self._fabric, self._dice, self._pause = fabric, dice, pause
@@ -112,7 +116,7 @@ class Crew:
         id, seed = next(self._ids), self._dice.getrandbits(62)
         # One in a thousand lasts until an end is killed.
         (rounds,) = self._dice.choices([1, 10, 100, 10**9], [500, 400, 99, 1])
-        self.connections[id] = Connection(ends, rounds)
+        self.connections[id] = Connection(ends, seed, rounds)
         self._order(id, "open", [f"{seed} {side}" for side in range(2)])
         self.totals["connections"] += 1
 
@@ -155,14 +159,31 @@ class Crew:
         if is_orphan or connection.order == "play":
             kind = "failure" if is_orphan else "round"
             self.longest[kind] = max(self.longest[kind], time.monotonic() - connection.since)
+        if connection.order == "connect":
+            self._stray(connection)
         if connection.order == "open":
-            self._order(id, "connect", [connection.answers[end] for end in reversed(connection.ends)])
+            connection.contacts = [connection.answers[end] for end in connection.ends]
+            self._order(id, "connect", connection.contacts[::-1])
         elif connection.order == "close":
             del self.connections[id]
             if not is_orphan and not self.is_ending:
                 self._open(connection.ends)
-        elif connection.rounds and not self.is_ending:
-            connection.rounds -= 1
-            self._order(id, "play", ["", ""], delay=self._dice.uniform(0, 2 * self._pause))
+        elif connection.flaw == "mtu" or not connection.rounds or self.is_ending:
+            self._order(id, "close", ["" if connection.flaw == "none" else "flawed"] * 2)
+        elif connection.order == "play" and connection.flaw == "none" and self._dice.random() < 0.2:
+            self._reset(id, connection)
         else:
-            self._order(id, "close", ["", ""])
+            connection.rounds -= 1
+            # After a reset it plays at once, while packets of the last life are still about.
+            pause = 0 if connection.order == "reset" else self._dice.uniform(0, 2 * self._pause)
+            self._order(id, "play", ["", ""], delay=pause)
+
+    def _reset(self, id: int, connection: Connection) -> None:
+        (connection.flaw,) = self._dice.choices(list(FLAWS), [8, 1, 1])
+        self._order(id, "reset", [f"{self._dice.getrandbits(62)} {connection.flaw}"] * 2)
+        self.totals[FLAWS[connection.flaw]] += 1
+
+    def _stray(self, connection: Connection) -> None:
+        hosts = [end.host for end in connection.ends]
+        stranger = self._dice.choice([each for each in self.survivors if each.host not in hosts])
+        stranger.process.send_line(f"stray 0 {connection.seed} {' '.join(connection.contacts)}")

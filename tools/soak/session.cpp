@@ -30,20 +30,25 @@ std::array<ibv_sge, 2> parts_of(const Step& step, Areas::Area area, const ibv_mr
       {{address, step.split, region->lkey}, {address + step.split, step.length - step.split, region->lkey}}};
 }
 
-// Half of them are about to come round.
-uint32_t first_psn(uint64_t seed) { return (seed >> 8 & 0xFFFFFF) | (seed % 2 != 0 ? 0xFFFFE0 : 0); }
+// Half the connections use 0, as many programs do. Of the other numbers, half are about to come round.
+uint32_t first_psn(uint64_t seed, unsigned side) {
+  if ((seed >> 40) % 2 == 0) return 0;
+  return (((seed >> 8) + side) & 0xFFFFFF) | ((seed + side) % 2 != 0 ? 0xFFFFE0 : 0);
+}
 
 }  // namespace
+
+ibv_qp_type type_of(uint64_t seed) { return seed % 3 == 0 ? IBV_QPT_DRIVER : IBV_QPT_RC; }
 
 Session::Session(const lab::Device& device, ibv_cq* cq, uint64_t id, uint64_t seed, unsigned side)
     : id_(id),
       seed_(seed),
       side_(side),
-      type_(seed % 3 == 0 ? IBV_QPT_DRIVER : IBV_QPT_RC),
+      type_(type_of(seed)),
       mtu_(seed % 5 == 0 ? IBV_MTU_1024 : device.mtu()),
       region_(device.make_region(memory_.data(), memory_.size())),
       qp_(device.make_qp(cq, {most_steps, most_steps, 2, 2, most_inline}, type_)),
-      contact_(device.contact(qp_.get(), first_psn(seed + side))) {
+      contact_(device.contact(qp_.get(), first_psn(seed, side))) {
   round_of(1 - side_).prepare_responder(areas_);
 }
 
@@ -54,9 +59,36 @@ void Session::introduce(std::ostream& out) const {
 }
 
 void Session::connect(std::istream& in) {
-  lab::Contact peer;
-  expect(bool(in >> peer >> target_ >> key_), "the peer's line is cut short");
-  lab::connect(qp_.get(), peer, mtu_, contact_.psn);
+  expect(bool(in >> peer_ >> target_ >> key_), "the peer's line is cut short");
+  lab::connect(qp_.get(), peer_, mtu_, contact_.psn);
+}
+
+void Session::reset(uint64_t seed, const std::string& flaw) {
+  const Round abandoned(~seed + side_, type_);
+  for (Step step : abandoned.steps()) {
+    step.flags &= ~IBV_SEND_SIGNALED;
+    post_send(step);
+  }
+  ibv_qp_attr attr{.qp_state = IBV_QPS_RESET};
+  lab::succeed(ibv_modify_qp(qp_.get(), &attr, IBV_QP_STATE), "ibv_modify_qp");
+  sends_.clear();
+
+  const Step write{.opcode = IBV_WR_RDMA_WRITE, .flags = IBV_SEND_SIGNALED, .length = 9000, .split = 9000};
+  if (flaw != "none") doomed_ = write;
+  if (flaw == "unmap") {
+    map_pages(spare_.size(), spare_.data());
+    doomed_->remote = spare_.data() - areas_.target.data();
+  }
+  seed_ = seed;
+  round_of(1 - side_).prepare_responder(areas_);
+  peer_.psn = first_psn(seed, 1 - side_);
+  const bool differs = flaw == "mtu" && side_ == seed % 2;
+  lab::connect(qp_.get(), peer_, differs ? IBV_MTU_512 : mtu_, first_psn(seed, side_));
+}
+
+void Session::play_to_failure() {
+  is_ending_ = true;
+  play();
 }
 
 void Session::play() {
@@ -93,24 +125,31 @@ void Session::post_receive(const Step& step) {
 }
 
 void Session::orphan() {
-  is_orphan_ = true;
+  is_ending_ = true;
+  doomed_.reset();
   if (qp_->state == IBV_QPS_RTS) probe();
 }
 
 void Session::probe() {
-  if (sends_.empty() && !has_failed_) post_send({.opcode = IBV_WR_RDMA_WRITE, .flags = IBV_SEND_SIGNALED});
+  if (!sends_.empty() || has_failed_) return;
+  post_send(doomed_.value_or(Step{.opcode = IBV_WR_RDMA_WRITE, .flags = IBV_SEND_SIGNALED}));
+  sends_.back().must_fail = doomed_.has_value();
 }
 
 void Session::complete(const ibv_wc& completion) {
   expect(completion.qp_num == qp_->qp_num, "a completion names another QP");
   if (completion.status != IBV_WC_SUCCESS) {
-    expect(is_orphan_, ibv_wc_status_str(completion.status));
+    expect(is_ending_, ibv_wc_status_str(completion.status));
     has_failed_ = true;
   }
   completion.wr_id % 2 != 0 ? complete_receive(completion) : complete_send(completion);
-  if (is_orphan_) return probe();
+  if (is_ending_) probe();
   if (!is_idle()) return;
+  expect(std::ranges::count(spare_, 0) == area_size, "a key has reached pages that were mapped later");
+  if (!is_ending_) check_round();
+}
 
+void Session::check_round() {
   compare(areas_.local, round_of(side_).outcome().local, "local buffers");
   const Areas expected = round_of(1 - side_).outcome();
   compare(areas_.target, expected.target, "target");
@@ -127,6 +166,7 @@ void Session::complete_send(const ibv_wc& completion) {
   const Posted posted = sends_.front();
   sends_.pop_front();
   if (completion.status != IBV_WC_SUCCESS) return;
+  expect(!posted.must_fail, "a write has succeeded that cannot have arrived whole");
   expect(!is_silent(posted), "an unsignalled request has completed");
   expect(completion.opcode == completion_opcode(posted.step), "a send completion has a wrong opcode");
   const bool fetches = !posted.step.is_send() && !posted.step.is_write();
@@ -144,6 +184,11 @@ void Session::complete_receive(const ibv_wc& completion) {
   expect(completion.byte_len == step.length, "a receive has a wrong length");
   expect(has_immediate == step.has_immediate() && (!has_immediate || completion.imm_data == step.immediate()),
          "a receive has a wrong immediate");
+  // The round will not end, so its messages are checked one by one.
+  if (!is_ending_ || !step.is_send()) return;
+  const auto message = [&](const Areas& areas) { return areas.inbox.subspan(step.local, step.length); };
+  expect(std::ranges::equal(message(areas_), message(round_of(1 - side_).outcome())),
+         "a wrong byte in a send");
 }
 
 }  // namespace metaroce::soak

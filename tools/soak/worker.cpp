@@ -1,11 +1,14 @@
 // One process of `metaroce soak`. It takes orders on its input, a line each, and answers them:
 //
-//   open ID SEED SIDE    opened ID CONTACT
-//   connect ID CONTACT   connected ID
-//   play ID              played ID OPERATIONS BYTES, once both ends' work has completed and is checked
-//   close ID             closed ID
-//   orphan ID            closed ID, once the QP has failed and all its work has completed
-//   weigh 0              weighed 0 JSON
+//   open ID SEED SIDE           opened ID CONTACT
+//   connect ID CONTACT          connected ID
+//   play ID                     played ID OPERATIONS BYTES, once both ends' work has completed and is checked
+//   reset ID SEED FLAW          reset ID
+//   close ID                    closed ID
+//   close ID flawed             closed ID, once the flaw has failed the QP and all its work has completed
+//   orphan ID                   closed ID, once the peer's death has
+//   stray 0 SEED CONTACT...     nothing; if the seed is that of an RC QP, it is sent a stranger's packet
+//   weigh 0                     weighed 0 JSON
 //
 // Anything wrong ends it with status 1.
 #include <fcntl.h>
@@ -18,6 +21,7 @@
 #include <sstream>
 
 #include "tools/soak/session.hpp"
+#include "tools/soak/stranger.hpp"
 #include "tools/soak/weight.hpp"
 
 namespace metaroce::soak {
@@ -63,7 +67,7 @@ class Worker {
   }
 
   void obey(std::istringstream line) {
-    std::string order;
+    std::string order, flaw;
     uint64_t id = 0, seed = 0;
     unsigned side = 0;
     line >> order >> id;
@@ -72,13 +76,20 @@ class Worker {
           .first->second.introduce(std::cout << "opened " << id << ' ');
       std::cout << '\n';
     } else if (order == "weigh") {
-      print_weight(std::cout << "weighed 0 {", sessions_.size() * Areas::size);
+      print_weight(std::cout << "weighed 0 {");
       std::cout << "}\n";
     } else if (order == "connect") {
       sessions_.at(id).connect(line);
       std::cout << "connected " << id << '\n';
     } else if (order == "play") {
       sessions_.at(id).play();
+    } else if (order == "reset" && line >> seed >> flaw) {
+      sessions_.at(id).reset(seed, flaw);
+      std::cout << "reset " << id << '\n';
+    } else if (order == "stray" && line >> seed) {
+      if (type_of(seed) == IBV_QPT_RC) send_as_stranger(line);
+    } else if (order == "close" && line >> flaw) {
+      sessions_.at(id).play_to_failure();
     } else if (order == "close") {
       close(id);
     } else if (order == "orphan") {
@@ -104,7 +115,7 @@ class Worker {
       if (!sessions_.contains(id)) throw std::runtime_error("a completion after the last one");
       Session& session = sessions_.at(id);
       session.complete(completion);
-      if (session.is_idle()) session.is_orphan() ? close(id) : report(id, session.steps());
+      if (session.is_idle()) session.is_ending() ? close(id) : report(id, session.steps());
     } catch (const std::exception& error) {
       throw std::runtime_error("connection " + std::to_string(id) + ": " + error.what());
     }
