@@ -5,13 +5,15 @@ from dataclasses import replace
 import pytest
 from samples import A, B, MTU, ack, data, piece, wire
 
-from metaroce.check.packet import Control, Envelope, Op, Status, vector
+from metaroce.check.hello import Hello
+from metaroce.check.packet import HELLO_REPLY, Control, Envelope, Op, Status, vector
 from metaroce.check.rules.referee import Referee
 
 ECHO = Control(source_qp=1, dest_qp=2, id=7, timestamp=99, payload=b"ping")
 REPLY = replace(ECHO, source_qp=2, dest_qp=1, type=1)
 READ = data(0, opcode=Op.READ, length=600, payload=b"")
 NOTHING = bytes(32)
+FAR = data(0, posn=65536, length=65536 * MTU + 4)
 
 
 def send(posn, size=MTU, opcode=Op.SEND):
@@ -27,6 +29,15 @@ def sack(cumulative, *fsns, **fields):
     return ack(cumulative, **{"status": Status.SACK, **fields})
 
 
+def hello(source, life=0, **fields):
+    payload = bytes(Hello(nonce=100 + life, life=life))
+    return Control(source_qp=source, dest_qp=3 - source, payload=payload, **fields)
+
+
+def in_life_1(p):
+    return replace(p, source_qp=1 << 24 | p.source_qp)
+
+
 def over_ipv6(p, hop_limit, port):
     return replace(p, via=Envelope(hop_limit=hop_limit, source_port=port))
 
@@ -34,15 +45,19 @@ def over_ipv6(p, hop_limit, port):
 def broken(packets):
     referee, found = Referee(link_gbps=800), []
     for index, p in enumerate(packets):
-        source, destination = (B, A) if p.source_qp == 2 or p.opcode == Op.ACK else (A, B)
+        source, destination = (B, A) if p.source_qp & 0xFF == 2 or p.opcode == Op.ACK else (A, B)
         _, breaches = referee.judge(wire(p), replace(p.via, source=source, destination=destination))
         found += [(index, breach.rule) for breach in breaches]
     return found
 
 
+RETURNED_HELLO = replace(hello(1), source_qp=2, dest_qp=1, type=1)
 BREACHES = [
     ("reserved", [data(0, reserved=True)]),
     ("reserved", [ack(0, reserved=True)]),
+    ("reserved", [hello(1), RETURNED_HELLO, replace(FAR, length=4)]),
+    ("message-length", [hello(2), replace(FAR, length=4)]),
+    ("resend-bits", [hello(1, 1), in_life_1(data(0)), in_life_1(data(1)), in_life_1(data(1, timestamp=2000))]),
     ("length", [data(0, length=3, payload=b"odd")]),
     ("version", [data(0, version=1)]),
     ("opcode", [data(0, opcode=0xC5)]),
@@ -124,6 +139,11 @@ LAWFUL = {
     "the same QP numbers again": [piece(0), piece(1), ack(1), data(0, timestamp=5000), ack(0, echo=5000)],
     "a marked hop limit": [over_ipv6(data(0), 64, 1), over_ipv6(data(0, r=True, timestamp=2000), 192, 1)],
     "a resend that the capture missed": [data(0), ack(0, echo=2000)],
+    "a POSN of 24 bits after a hello": [hello(1), hello(2, type=HELLO_REPLY), FAR],
+    "a later life, and a late packet of the first": [
+        *(data(0), data(1), ack(1), hello(1, 1), hello(2, 1)),
+        *(in_life_1(data(0, tag=1)), in_life_1(data(1, msn=7)), data(1), in_life_1(ack(1))),
+    ],
     "an echo": [ECHO, REPLY],
     "an echo that the capture missed": [replace(ECHO, id=0), replace(REPLY, id=0, timestamp=100)],
     "a flow's first packet missed": [data(0), ack(0, flow=1)],

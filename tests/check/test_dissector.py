@@ -8,7 +8,8 @@ import pytest
 from samples import REFERENCE_ACK, ack, data, ethernet, frames, ip, piece, save, wire
 
 from metaroce.check.codec import encode, seal
-from metaroce.check.packet import Cancel, Control, Op, Status, vector
+from metaroce.check.hello import Hello
+from metaroce.check.packet import HELLO_REPLY, Cancel, Control, Op, Status, vector
 
 DISSECTOR = Path(__file__).resolve().parents[2] / "tools" / "wireshark" / "metaroce.lua"
 DATAGRAM = bytes.fromhex("80010000 00000009 c000 0003") + b"abc\0"
@@ -73,6 +74,16 @@ SAMPLES = {
         Control(type=1, id=6, timestamp=7, tag=2, error=3, flows=64, payload=b"ping"),
         "control.type=1 control.id=6 control.timestamp=7 tag=2 echo.error=3 flows=64 payload=70696e67",
     ),
+    "hello": (
+        Control(payload=bytes(Hello(nonce=5, life=2, mtu=4096, flags=0xD000))),
+        "control.type=0 hello.nonce=0x0000000000000005 hello.life=2 hello.mtu=4096 hello.ready=1 "
+        "hello.orders=1 hello.send_last=0 hello.all_planes=1 payload_length=0",
+    ),
+    "hello reply": (
+        Control(type=HELLO_REPLY, payload=bytes(Hello(nonce=0, echo=6, flags=0))),
+        "control.type=32770 hello.echo=0x0000000000000006 hello.ready=0 echo.error=",
+    ),
+    "long message": (data(0, posn=0x30002), "posn_high=3 posn=2"),
     "reliable control": (
         data(3, opcode=Op.RELIABLE_CONTROL, payload=b"\0\x09" + bytes(6)),
         "fsn=3 control.type=9",
@@ -132,6 +143,11 @@ def test_a_filter_finds_a_missing_fsn_and_the_vector_is_spelt_out(capture):
     text = tshark(capture, "-Y", "metaroce.ack.missing == 65534", "-P", "-O", "metaroce")
     assert text.count("Base header") == 1
     assert "sacked=65535-0,3 missing=65534,1-2" in text and "Missing: 65534, 1-2" in text
+
+
+def test_the_summary_shows_a_hello_and_a_long_posn(capture):
+    text = tshark(capture)
+    assert all(each in text for each in ("hello life=2 mtu=4096", "Hello reply", "posn=196610"))
 
 
 def test_preferences(tmp_path):

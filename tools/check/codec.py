@@ -38,7 +38,8 @@ def is_sealed(wire: bytes) -> bool:
 def encode(p: Packet) -> bytes:
     """Everything but the mCRC."""
     ones = 0xFFFF if p.reserved else 0
-    out = BASE.pack(p.opcode, ones & 0xFF, p.version << 12 | p.flow, p.dest_qp, p.source_qp)
+    posn_high = p.posn >> 16 if isinstance(p, Data) else 0
+    out = BASE.pack(p.opcode, ones & 0xFF | posn_high, p.version << 12 | p.flow, p.dest_qp, p.source_qp)
     if isinstance(p, Data):
         return out + _data_headers(p) + p.payload + bytes(p.pad)
     if isinstance(p, Ack):
@@ -55,7 +56,7 @@ def encode(p: Packet) -> bytes:
 
 def _data_headers(p: Data) -> bytes:
     flags = p.a << 7 | p.r << 6 | p.t << 5 | p.reserved << 4 | p.pad
-    out = METH.pack(p.fsn, p.una, p.tag, flags, p.posn, p.csn, p.msn, p.rate, p.timestamp)
+    out = METH.pack(p.fsn, p.una, p.tag, flags, p.posn & 0xFFFF, p.csn, p.msn, p.rate, p.timestamp)
     if p.opcode in WITH_RETH:
         out += RETH.pack(p.address, p.rkey, p.length)
     if p.opcode in WITH_WORD:
@@ -67,15 +68,18 @@ def _data_headers(p: Data) -> bytes:
     return out
 
 
-def decode(body: bytes) -> Packet:
-    """The packet in `body`, which holds no mCRC."""
+def decode(body: bytes, long_posn: bool = False) -> Packet:
+    """The packet in `body`, which holds no mCRC. `long_posn`: the ends have agreed on a POSN of 24 bits."""
     try:
         opcode, reserved, word, dest_qp, source_qp = BASE.unpack_from(body)
         p = _decode_rest(opcode, body[BASE.size:])
     except StructError:
         raise Malformed(f"{len(body)} bytes are too few for the headers of this opcode") from None
     p.version, p.flow, p.dest_qp, p.source_qp = word >> 12, word & 0xFFF, dest_qp, source_qp
-    p.reserved |= reserved != 0
+    if long_posn and isinstance(p, Data):
+        p.posn |= reserved << 16
+    else:
+        p.reserved |= reserved != 0
     return p
 
 

@@ -59,6 +59,7 @@ class Status(IntEnum):
 STATUSES = frozenset(Status)
 ECT0, CE = 2, 3
 ECHO, ECHO_RESPONSE = 0, 1
+HELLO_REPLY = 0x8002  # metaroce's own (docs/handshake.md).
 
 
 @dataclass(slots=True)

@@ -35,8 +35,10 @@ local statuses = {
 }
 for backoff = 0, 31 do statuses[0x20 + backoff], statuses[0x40 + backoff] = "HRNR", "BRNR" end
 
--- Those from 0x8000 on are metaroce's own, for UD QPs and connection management.
-local control_types = { [0] = "Echo", [1] = "Echo response", [0x8000] = "Datagram", [0x8001] = "Datagram returned" }
+-- Those from 0x8000 on are metaroce's own, for UD QPs, connection management and the handshake.
+local control_types = {
+  [0] = "Echo", [1] = "Echo response", [0x8000] = "Datagram", [0x8001] = "Datagram returned", [0x8002] = "Hello reply",
+}
 local control_headers = { [0] = "echo", [1] = "echo", [0x8000] = "datagram", [0x8001] = "datagram" }
 local echo_errors = {
   [0] = "None", [1] = "Unknown QP", [3] = "Unknown tag", [4] = "Unknown source address",
@@ -52,7 +54,8 @@ local headers = {
     { "esun.label", "Flow label", 1, 2 }, { "esun.ttl", "TTL", 3, 1, 0xF0 },
     { "esun.user", "User-defined", 3, 1, 0x0C } },
   base = { "Base header", 12,
-    { "opcode", "Opcode", 0, 1, nil, opcode_names }, { "version", "Version", 2, 2, 0xF000 },
+    { "opcode", "Opcode", 0, 1, nil, opcode_names }, { "posn_high", "Reserved (metaroce: POSN, high byte)", 1, 1 },
+    { "version", "Version", 2, 2, 0xF000 },
     { "flow", "Flow ID", 2, 2, 0x0FFF }, { "dest_qp", "Destination QP", 4, 4, nil, HEX },
     { "source_qp", "Source QP", 8, 4, nil, HEX } },
   meth = { "Data header (METH)", 20,
@@ -88,6 +91,11 @@ local headers = {
     { "datagram.qkey", "Q_Key", 0, 4, nil, HEX }, { "immediate", "Immediate", 4, 4, nil, HEX },
     { "datagram.has_immediate", "Has immediate", 8, 1, 0x80 }, { "datagram.solicited", "Solicited", 8, 1, 0x40 },
     { "datagram.length", "Length", 10, 2 } },
+  hello = { "Hello (metaroce)", 32,
+    { "hello.nonce", "Nonce", 8, 8, nil, HEX }, { "hello.echo", "Receiver's nonce", 16, 8, nil, HEX },
+    { "hello.life", "Life", 24, 4 }, { "hello.mtu", "Path MTU", 28, 2 }, { "hello.ready", "QP is ready", 30, 1, 0x80 },
+    { "hello.orders", "Keeps RC's order", 30, 1, 0x40 }, { "hello.send_last", "Sends end with Send Last", 30, 1, 0x20 },
+    { "hello.all_planes", "Answer on every plane", 30, 1, 0x10 } },
 }
 
 local fields = {
@@ -202,6 +210,11 @@ local function add_header(tree, packet, at, header, seen)
   return at + header[2]
 end
 
+local function has_hello(packet, at, kind)
+  return at and (control_headers[kind] == "echo" or kind == 0x8002) and at + headers.hello[2] <= packet:len() and
+      packet:raw(at, 8) == "metaroce"
+end
+
 -- `packet` has no mCRC, and `size` is its length before any snap length. Returns a summary.
 local function add_packet(tree, packet, size)
   local seen = {}
@@ -214,6 +227,7 @@ local function add_packet(tree, packet, size)
   for index = 2, layout and #layout or 0 do at = add_header(tree, packet, at, headers[layout[index]], seen) end
   local inner = control_headers[seen["control.type"]]
   if inner then at = add_header(tree, packet, at, headers[inner], seen) end
+  if has_hello(packet, at, seen["control.type"]) then at = add_header(tree, packet, at, headers.hello, seen) end
   local length = at and (seen["datagram.length"] or size - at - (seen.pad or 0))
   if not at and size > packet:len() then return "[Cut by the snap length]" end
   if not at or length < 0 or length > size - at then
@@ -222,10 +236,14 @@ local function add_packet(tree, packet, size)
   end
   local text = string.format("%s QP=0x%x flow=%d", control_types[seen["control.type"]] or layout[1], seen.dest_qp, seen.flow)
   if seen["ack.status"] then return text .. add_ack(tree, packet, at, seen) end
+  if seen["hello.life"] then
+    text = text .. (seen["hello.ready"] > 0 and string.format(" hello life=%d mtu=%d", seen["hello.life"], seen["hello.mtu"])
+      or " hello (not ready)")
+  end
   if seen.fsn then
     local flags = (seen.ack_request > 0 and "A" or "") .. (seen.retransmission > 0 and "R" or "") ..
         (seen.timeout > 0 and "T" or "")
-    text = string.format("%s fsn=%d msn=%d posn=%d [%s]", text, seen.fsn, seen.msn, seen.posn, flags)
+    text = string.format("%s fsn=%d msn=%d posn=%d [%s]", text, seen.fsn, seen.msn, 65536 * seen.posn_high + seen.posn, flags)
   end
   tree:add(fields.payload_length, length):set_generated()
   if length > 0 and at < packet:len() then tree:add(fields.payload, packet(at, math.min(length, packet:len() - at))) end

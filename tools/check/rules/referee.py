@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..codec import CRC_BYTES, Malformed, decode, is_sealed
+from ..hello import hello_in
 from ..packet import ECHO, ECHO_RESPONSE, MTUS, RESPONSES, Ack, Control, Data, Envelope, Packet, Status
 from . import single
 from .flow import Flow
+from .handshakes import Handshakes
 from .messages import Messages
 from .single import Breach
 
@@ -34,6 +36,7 @@ class Referee:
         self._link_gbps = link_gbps
         self._directions: dict[Key, Direction] = {}
         self._echoes: dict[tuple[str, str, int], Control] = {}
+        self._handshakes = Handshakes()
 
     def judge(self, wire: bytes, via: Envelope) -> tuple[Packet | None, list[Breach]]:
         """The packet in `wire`, if it has one, and the rules that it breaks."""
@@ -45,19 +48,23 @@ class Referee:
             p = decode(wire)
         except Malformed as fault:
             return None, [Breach("short", "8.1.5", str(fault))]
+        if p.reserved and self._handshakes.allows_long_posn(p):
+            p = decode(wire, long_posn=True)
         p.via = via
         breaches = list(single.judge(p, len(wire), self._link_gbps))
         if not p.version:
-            breaches += self._in_context(p, (via.source, via.destination, p.source_qp, p.dest_qp))
+            breaches += self._in_context(p, (via.source, via.destination, *self._handshakes.numbers(p)))
         return p, breaches
 
     def _in_context(self, p: Packet, key: Key) -> Iterator[Breach]:
-        if isinstance(p, Data):
-            yield from self._data(p, key)
-        elif isinstance(p, Ack):
-            yield from self._ack(p, key)
-        elif isinstance(p, Control):
+        if isinstance(p, Control):
             yield from self._control(p)
+        elif isinstance(p, Ack):
+            # An HRNR belongs to no life of the QP that sends it.
+            if p.kind == Status.HRNR or not self._handshakes.is_of_an_earlier_life(p):
+                yield from self._ack(p, key)
+        elif isinstance(p, Data) and not self._handshakes.is_of_an_earlier_life(p):
+            yield from self._data(p, key)
 
     def _direction(self, key: Key) -> Direction:
         if key not in self._directions:
@@ -66,8 +73,8 @@ class Referee:
         return self._directions[key]
 
     def _data(self, p: Data, key: Key) -> Iterator[Breach]:
-        plain = key[0], key[1], p.source_qp & 0xFFFFFF, p.dest_qp & 0xFFFFFF
-        if p.tag and p.tag in (p.source_qp >> 24, p.dest_qp >> 24) and plain in self._directions:
+        plain = key[0], key[1], key[2] & 0xFFFFFF, key[3] & 0xFFFFFF
+        if p.tag and p.tag in (key[2] >> 24, key[3] >> 24) and plain in self._directions:
             yield Breach("tag-in-qp", "8.1.4", "a QP field holds the tag in its top byte")
         if self._direction(key).flows[p.flow].restarts(p):
             del self._directions[key]
@@ -99,6 +106,9 @@ class Referee:
                 yield Breach("ack-flow", "8.5", "the acks of this flow answer packets of another")
 
     def _control(self, p: Control) -> Iterator[Breach]:
+        if (hello := hello_in(p)) and self._handshakes.hear(p, hello):
+            pair = {p.source_qp, p.dest_qp}
+            self._directions = {key: each for key, each in self._directions.items() if set(key[2:]) != pair}
         if p.type == ECHO:
             self._echoes[p.via.source, p.via.destination, p.timestamp] = p
             if len(self._echoes) > ECHOES_REMEMBERED:
