@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from metaroce import Error
 from metaroce.lab import Fabric
 from metaroce.lab.schedule import number
-from metaroce.soak.crew import Crew, Weight
+from metaroce.soak.coordinator import Coordinator, Weight
 
 # What a process may hold at the end beyond what it held once warm. QPs' queues come and go with their load.
 SLACK = {"heap": 1 << 20, "resident": 8 << 20, "descriptors": 0, "threads": 0}
@@ -30,7 +30,7 @@ def parser() -> argparse.ArgumentParser:
     return result
 
 
-def faults(fabric: Fabric, crew: Crew, dice: random.Random) -> Iterator[bool]:
+def faults(fabric: Fabric, coordinator: Coordinator, dice: random.Random) -> Iterator[bool]:
     """Each step brings one change about, or yields False to be tried again at once."""
     while True:
         for plane in range(fabric.planes):
@@ -44,12 +44,12 @@ def faults(fabric: Fabric, crew: Crew, dice: random.Random) -> Iterator[bool]:
         plane = dice.randrange(fabric.planes)
         link = dice.choice([fabric.plane(plane), fabric.towards(dice.choice(fabric.hosts), plane)])
         dice.choice([link.kill, link.down])()
-        crew.totals["plane failures"] += 1
+        coordinator.totals["plane failures"] += 1
         yield True
         for heals in dice.sample([True, False], 2):
             if heals:
                 link.heal()
-            while not heals and not crew.kill_one():
+            while not heals and not coordinator.kill_one():
                 yield False
             yield True
 
@@ -71,36 +71,36 @@ def judge(weights: list[Weight], host: str) -> None:
             raise Error(f"a leak on {host}: {name} grew from {early:,.0f} to {late:,.0f}")
 
 
-def summary(crew: Crew) -> str:
-    totals = ", ".join(f"{count:,} {name}" for name, count in sorted(crew.totals.items()))
-    worst = "at worst {round:.1f} s for a round, {failure:.1f} s to fail after a kill".format(**crew.longest)
+def summary(coordinator: Coordinator) -> str:
+    totals = ", ".join(f"{count:,} {name}" for name, count in sorted(coordinator.totals.items()))
+    worst = "at worst {round:.1f} s for a round, {failure:.1f} s to fail after a kill".format(**coordinator.longest)
     return f"{totals}; {worst}"
 
 
-def soak(fabric: Fabric, crew: Crew, dice: random.Random, seconds: float) -> None:
-    crew.weigh()
-    while not all(worker.weights for worker in crew.survivors):  # The time counts from when they run.
-        crew.step()
+def soak(fabric: Fabric, coordinator: Coordinator, dice: random.Random, seconds: float) -> None:
+    coordinator.weigh()
+    while not all(worker.weights for worker in coordinator.survivors):  # The time counts from when they run.
+        coordinator.step()
         time.sleep(0.01)
-    changes = faults(fabric, crew, dice)
+    changes = faults(fabric, coordinator, dice)
     start = time.monotonic()
     next_change, next_weighing, next_line = 0.0, 0.0, 60
     while (elapsed := time.monotonic() - start) < seconds:
-        crew.step()
+        coordinator.step()
         if elapsed >= next_change and next(changes):
             next_change = elapsed + dice.uniform(0, min(5, seconds / 10))
         if elapsed >= next_weighing:
-            crew.weigh()
+            coordinator.weigh()
             next_weighing += seconds / WEIGHINGS
         if elapsed >= next_line:
-            print(f"minute {next_line // 60}: {summary(crew)}", flush=True)
+            print(f"minute {next_line // 60}: {summary(coordinator)}", flush=True)
             next_line += 60
         time.sleep(0.01)
-    crew.is_ending = True
-    while crew.connections:
-        crew.step()
+    coordinator.is_ending = True
+    while coordinator.connections:
+        coordinator.step()
         time.sleep(0.01)
-    crew.dismiss()
+    coordinator.dismiss()
 
 
 def main(arguments: list[str]) -> int:
@@ -110,10 +110,10 @@ def main(arguments: list[str]) -> int:
     print(f"seed {options.seed}", flush=True)
     dice = random.Random(options.seed)
     with Fabric(hosts=4, planes=2) as fabric:
-        crew = Crew(fabric, dice, options.pause / 1000)
-        soak(fabric, crew, dice, options.minutes * 60)
-    print(summary(crew))
-    for worker in crew.survivors:
+        coordinator = Coordinator(fabric, dice, options.pause / 1000)
+        soak(fabric, coordinator, dice, options.minutes * 60)
+    print(summary(coordinator))
+    for worker in coordinator.survivors:
         judge(worker.weights, worker.host.name)
     print("Passed: nothing wrong, lost, doubled, hung or leaked.")
     return 0

@@ -46,7 +46,7 @@ class Connection:
     since: float = field(default_factory=time.monotonic)
 
 
-class Crew:
+class Coordinator:
     """Two processes on each host. The first of them gets killed, and the second lives to show any leak."""
 
     ANSWERS = {"open": "opened", "connect": "connected", "play": "played", "reset": "reset", "close": "closed"}
