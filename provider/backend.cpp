@@ -28,7 +28,7 @@ metaroce_shim_ops ops_of(const shim::Binding& binding) {
     return shim::load(binding.backend);
   } catch (const shim::Unusable& fault) {
     warn(fault.what());
-    throw Refusal{ENODEV};
+    throw os::Error(ENODEV);
   }
 }
 

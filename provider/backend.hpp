@@ -5,7 +5,7 @@
 
 namespace metaroce::provider {
 
-// Both throw Refusal.
+// Both throw os::Error.
 shim::Binding binding_of(const ibv_device& device);
 // An optional entry may be null.
 metaroce_shim_ops ops_of(const shim::Binding& binding);

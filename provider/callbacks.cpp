@@ -24,7 +24,7 @@ const InForce& in_force() {
     return loaded;
   } catch (const settings::Error& fault) {
     warn(fault.what());
-    throw Refusal{EINVAL};
+    throw os::Error(EINVAL);
   }
 }
 

@@ -106,7 +106,7 @@ Context::Context(ibv_context& verbs)
   if (const int error = shim.open(&device, &host, this, &nic, message.data(), message.size() - 1)) {
     // Programs report only that the device did not open.
     std::fprintf(stderr, "metaroce: %s\n", message[0] ? message.data() : std::strerror(error));
-    throw Refusal{error};
+    throw os::Error(error);
   }
   shim.query_limits(nic, &limits);
   // What has no entry is not advertised.

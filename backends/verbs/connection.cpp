@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "provider/metarocedv.h"
+#include "transport/os/attempt.hpp"
 
 namespace metaroce::verbs {
 namespace {
@@ -37,12 +38,7 @@ size_t planes_in(const std::vector<metaroce_shim_path>& paths) {
 // A lambda as the `visit` of a call to the host, with its address as the argument.
 template <class Lambda, class... Arguments>
 int visit(void* lambda, Arguments... arguments) noexcept {
-  try {
-    (*static_cast<Lambda*>(lambda))(arguments...);
-    return 0;
-  } catch (const std::bad_alloc&) {
-    return ENOMEM;
-  }
+  return os::attempt([&] { (*static_cast<Lambda*>(lambda))(arguments...); });
 }
 
 }  // namespace
@@ -68,20 +64,20 @@ int Connection::Profile::set(const std::string& key, std::string value) {
 }
 
 void Connection::set_option(ibv_qp* qp, const std::string& key, const std::string& value) {
-  if (is_connected_) throw Failure{EBUSY};
+  if (is_connected_) throw os::Error(EBUSY);
   if (nic_.is_software) {
     std::array<char, 256> message{};
     const int error =
         metarocedv_set_qp_option(qp, key.c_str(), value.c_str(), message.data(), message.size());
-    if (error != 0) throw Failure{error, message.data()};
+    if (error != 0) throw os::Error(error, message.data());
   } else if (key == "profile") {
     const auto ignore = [](void*, const char*, const char*) { return 0; };
     if (nic_.host.profile(value.c_str(), nullptr, ignore, nullptr) != 0) {
-      throw Failure{EINVAL, "the settings have no [profile." + value + "]"};
+      throw os::Error(EINVAL, "the settings have no [profile." + value + "]");
     }
   } else if (const int error = Profile().set(key, value)) {
-    throw Failure{error,
-                  error == EINVAL ? key + " cannot be " + value : nic_.port.device + " takes no " + key};
+    throw os::Error(error,
+                    error == EINVAL ? key + " cannot be " + value : nic_.port.device + " takes no " + key);
   }
   if (key == "profile") profile_name_ = value;
   options_.emplace_back(key, value);
@@ -125,7 +121,7 @@ std::optional<ibv_ah_attr> Connection::vector_of(const metaroce_shim_path& path,
 void Connection::give_planes(ibv_qp* qp, std::vector<metaroce_shim_path> paths, ibv_qp_attr& attr,
                              int& mask) {
   const auto first = std::ranges::find_if(paths, has_remote);
-  if (first == paths.end()) throw Failure{EINVAL};
+  if (first == paths.end()) throw os::Error(EINVAL);
   profile_ = profile_for(first->remote);
   if (paths.size() == 1 && is_pair(paths[0])) paths = spread(paths[0]);
 
@@ -136,9 +132,9 @@ void Connection::give_planes(ibv_qp* qp, std::vector<metaroce_shim_path> paths, 
       mask |= IBV_QP_AV;
       if (paths.size() > 1) check(ibv_modify_qp(qp, &attr, IBV_QP_AV));
     } else if (const int error = metarocedv_add_plane(qp, &path.local, &path.remote)) {
-      if (error != EOPNOTSUPP) throw Failure{error};
+      if (error != EOPNOTSUPP) throw os::Error(error);
       nic_.host.warn((nic_.port.device + " lacks the address of a plane; mend the setting `planes`").c_str());
-      throw Failure{EINVAL};
+      throw os::Error(EINVAL);
     }
   }
 }
@@ -147,7 +143,7 @@ void Connection::modify(ibv_qp* qp, ibv_qp_attr attr, int mask, const metaroce_s
   const ibv_ah_attr given = attr.ah_attr = path != nullptr ? attr.ah_attr : vector;
   std::vector<metaroce_shim_path> paths = paths_;
   if (path != nullptr && !is_connected_) add_once(paths, *path);
-  if (planes_in(paths) > nic_.limits.max_planes) throw Failure{EINVAL};
+  if (planes_in(paths) > nic_.limits.max_planes) throw os::Error(EINVAL);
 
   mask &= ~IBV_QP_AV;
   attr.port_num = nic_.port.number;

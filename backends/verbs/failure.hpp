@@ -3,18 +3,14 @@
 
 #include <cerrno>
 #include <memory>
-#include <string>
+
+#include "transport/os/error.hpp"
 
 namespace metaroce::verbs {
 
-struct Failure {
-  int error;
-  std::string message;  // For the few entries that can pass one on.
-};
-
 // A few verbs return -1 and set errno.
 inline void check(int error) {
-  if (error != 0) throw Failure{error > 0 ? error : errno};
+  if (error != 0) throw os::Error(error > 0 ? error : errno);
 }
 
 template <class Object>
@@ -23,7 +19,7 @@ using Owned = std::unique_ptr<Object, int (*)(Object*)>;
 // Takes what a verb has made, or throws its error.
 template <class Object>
 Owned<Object> own(Object* made, int (*destroy)(Object*)) {
-  if (made == nullptr) throw Failure{errno != 0 ? errno : EIO};
+  if (made == nullptr) throw os::Error(errno != 0 ? errno : EIO);
   return {made, destroy};
 }
 

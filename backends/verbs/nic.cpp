@@ -19,7 +19,7 @@ constexpr uint32_t most_planes = 16;  // The bits of an Active Port Set (§8.5.7
 
 Port port_of(const metaroce_shim_device& device) {
   if (const auto port = Port::of(device)) return *port;
-  throw Failure{ENODEV, std::string(device.interface) + " has no RDMA device any more; load its driver"};
+  throw os::Error(ENODEV, std::string(device.interface) + " has no RDMA device any more; load its driver");
 }
 
 Owned<ibv_context> open_context(const std::string& name) {
@@ -30,9 +30,9 @@ Owned<ibv_context> open_context(const std::string& name) {
     if (name != list[i]->name) continue;
     if (ibv_context* const context = ibv_open_device(list[i])) return {context, ibv_close_device};
     const int error = errno;
-    throw Failure{error != 0 ? error : EIO, "cannot open " + name + ": " + std::strerror(error)};
+    throw os::Error(error != 0 ? error : EIO, "cannot open " + name + ": " + std::strerror(error));
   }
-  throw Failure{ENODEV, "libibverbs does not list " + name + "; install its vendor's provider"};
+  throw os::Error(ENODEV, "libibverbs does not list " + name + "; install its vendor's provider");
 }
 
 }  // namespace
@@ -71,8 +71,8 @@ void Nic::find_limits() {
   };
   const auto qp = try_qp(0, 0);
   if (!qp) {
-    throw Failure{EOPNOTSUPP, port.device + " makes no MetaRoCE QP (IBV_QPT_DRIVER): " +
-                                  std::strerror(errno) + "; take `verbs` out of the setting `backends`"};
+    throw os::Error(EOPNOTSUPP, port.device + " makes no MetaRoCE QP (IBV_QPT_DRIVER): " +
+                                    std::strerror(errno) + "; take `verbs` out of the setting `backends`");
   }
   limits.max_inline_data = 1024;
   while (limits.max_inline_data != 0 && !try_qp(limits.max_inline_data, 0)) limits.max_inline_data /= 2;

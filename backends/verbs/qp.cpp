@@ -13,10 +13,10 @@ ibv_srq* create_srq(Handle* handle, const Pd& pd, const ibv_srq_attr& attr) {
 // It never signals all, since the body of a split write must not complete.
 ibv_qp* create_qp(Handle* handle, const metaroce_shim_qp_init& init, const Pd& pd, const Cq& send_cq,
                   const Cq& recv_cq, const Srq* srq) {
-  if (init.type == IBV_QPT_UD) throw Failure{EOPNOTSUPP};
+  if (init.type == IBV_QPT_UD) throw os::Error(EOPNOTSUPP);
   if (init.source_qpn != 0) {
     const auto sibling = pd.nic.connections.find(init.source_qpn & number_mask);
-    if (sibling == pd.nic.connections.end() || sibling->second->type != init.type) throw Failure{EINVAL};
+    if (sibling == pd.nic.connections.end() || sibling->second->type != init.type) throw os::Error(EINVAL);
   }
   ibv_qp_init_attr_ex attr{handle, send_cq.cq.get(), recv_cq.cq.get(), srq ? srq->srq.get() : nullptr,
                            init.cap};

@@ -1,9 +1,9 @@
 // The `verbs` back end: the shim's entries on a NIC whose own provider follows chapter 10. No exception gets
 // past this file.
-#include <cstdio>
 #include <cstring>
 
 #include "backends/verbs/qp.hpp"
+#include "transport/os/attempt.hpp"
 
 struct metaroce_shim_nic : metaroce::verbs::Nic {
   using Nic::Nic;
@@ -24,22 +24,7 @@ struct metaroce_shim_qp : metaroce::verbs::Qp {
 namespace metaroce::verbs {
 namespace {
 
-// Runs a call, which the program cannot cancel, and turns what it throws into an errno value and a message.
-template <class Call>
-int attempt(Call call, char* message = nullptr, size_t message_size = 0) noexcept {
-  int error = 0, cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  try {
-    call();
-  } catch (const Failure& failure) {
-    if (message_size != 0) std::snprintf(message, message_size, "%s", failure.message.c_str());
-    error = failure.error;
-  } catch (const std::exception&) {
-    error = ENOMEM;
-  }
-  pthread_setcancelstate(cancel_state, nullptr);
-  return error;
-}
+using os::attempt;
 
 template <class Call>
 int on(Nic& nic, Call call, char* message = nullptr, size_t message_size = 0) noexcept {

@@ -1,12 +1,12 @@
 // The software NIC behind the shim's C ABI. No exception gets past this file.
 #include <algorithm>
 #include <cstdio>
-#include <system_error>
 
 #include "transport/nic/datagram_qp.hpp"
 #include "transport/nic/engine.hpp"
 #include "transport/nic/limits.hpp"
 #include "transport/nic/tag_qp.hpp"
+#include "transport/os/attempt.hpp"
 #include "transport/os/guard.hpp"
 #include "transport/os/system.hpp"
 
@@ -15,32 +15,7 @@ namespace {
 
 using Nic = metaroce_shim_nic;
 using Pd = metaroce_shim_pd;
-
-// Runs a call, and turns what it throws into an errno value and a message.
-template <class Call>
-int attempt(Call call, char* message = nullptr, size_t message_size = 0) noexcept {
-  const auto refuse = [&](int code, const std::exception& error) {
-    if (message_size != 0) std::snprintf(message, message_size, "%s", error.what());
-    return code;
-  };
-  try {
-    const os::NoCancel no_cancel;
-    if constexpr (std::is_void_v<decltype(call())>) {
-      call();
-      return 0;
-    } else {
-      return call();
-    }
-  } catch (const os::Error& error) {
-    return refuse(error.code, error);
-  } catch (const settings::Error& error) {
-    return refuse(EINVAL, error);
-  } catch (const std::system_error& error) {
-    return refuse(error.code().value(), error);
-  } catch (const std::exception& error) {
-    return refuse(ENOMEM, error);
-  }
-}
+using os::attempt;
 
 // What a forked child has inherited belongs to its parent.
 template <class Call>

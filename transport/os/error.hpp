@@ -5,8 +5,9 @@
 
 namespace metaroce::os {
 
-// One line that names the cause and the cure.
 struct Error : std::runtime_error {
+  explicit Error(int code) : std::runtime_error(""), code(code) {}
+  // The message is one line that names the cause and the cure.
   Error(int code, const std::string& message) : std::runtime_error(message), code(code) {}
   int code;  // errno
 };

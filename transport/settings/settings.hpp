@@ -1,8 +1,8 @@
 // The settings in force: defaults, then one TOML file, then METAROCE_<KEY>.
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -10,13 +10,14 @@
 
 #include "transport/core/profile.hpp"
 #include "transport/link/faults.hpp"
+#include "transport/os/error.hpp"
 #include "transport/wire/address.hpp"
 
 namespace metaroce::settings {
 
 // One line that names the place, the fault and what is allowed.
-struct Error : std::runtime_error {
-  using std::runtime_error::runtime_error;
+struct Error : os::Error {
+  explicit Error(const std::string& message) : os::Error(EINVAL, message) {}
 };
 
 struct NamedProfile {
