@@ -57,7 +57,7 @@ BREACHES = [
     ("reserved", [ack(0, reserved=True)]),
     ("reserved", [hello(1), RETURNED_HELLO, replace(FAR, length=4)]),
     ("message-length", [hello(2), replace(FAR, length=4)]),
-    ("resend-bits", [hello(1, 1), in_life_1(data(0)), in_life_1(data(1)), in_life_1(data(1, timestamp=2000))]),
+    ("resend-bits", [hello(1, 1), *map(in_life_1, [data(0), data(1), data(1, timestamp=2000)])]),
     ("length", [data(0, length=3, payload=b"odd")]),
     ("version", [data(0, version=1)]),
     ("opcode", [data(0, opcode=0xC5)]),

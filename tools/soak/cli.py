@@ -73,8 +73,8 @@ def judge(weights: list[Weight], host: str) -> None:
 
 def summary(coordinator: Coordinator) -> str:
     totals = ", ".join(f"{count:,} {name}" for name, count in sorted(coordinator.totals.items()))
-    worst = "at worst {round:.1f} s for a round, {failure:.1f} s to fail after a kill".format(**coordinator.longest)
-    return f"{totals}; {worst}"
+    worst = "at worst {round:.1f} s for a round, {failure:.1f} s to fail after a kill"
+    return f"{totals}; {worst.format(**coordinator.longest)}"
 
 
 def soak(fabric: Fabric, coordinator: Coordinator, dice: random.Random, seconds: float) -> None:

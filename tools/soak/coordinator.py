@@ -49,7 +49,7 @@ class Connection:
 class Coordinator:
     """Two processes on each host. The first of them gets killed, and the second lives to show any leak."""
 
-    ANSWERS = {"open": "opened", "connect": "connected", "play": "played", "reset": "reset", "close": "closed"}
+    ANSWERS = dict(open="opened", connect="connected", play="played", reset="reset", close="closed")
 
     def __init__(self, fabric: Fabric, dice: random.Random, pause: float) -> None:
         self._fabric, self._dice, self._pause = fabric, dice, pause
