@@ -240,6 +240,32 @@ TEST_CASE("with unequal MTUs or a short receive, a message arrives whole or fail
   for_seeds(2000, hazards::run_unequal_mtus);
 }
 
+TEST_CASE("a responder that has the hello follows its requester's MTU") {
+  const auto [own, peers] = GENERATE(std::pair(1024U, 4096U), std::pair(4096U, 256U));
+  hazards::Pair pair(1);
+  for (Link& link : pair.fabric.links(0)) link = {};
+  pair.a.connect(pair.b, own);
+  pair.b.connect(pair.a, peers);
+  for (const auto operation : {core::Operation::send, core::Operation::write, core::Operation::read})
+    pair.prepare(operation, 8192, 9000);
+  pair.post();
+  pair.finish();
+  CHECK(pair.check() == 3);
+}
+
+TEST_CASE("an HRNR from a QP that is between its lives does not bind its peer to the wrong one") {
+  hazards::Pair pair(1);
+  pair.b.connect(pair.a);
+  pair.b.host.reset(pair.b.connection);
+  pair.a.connect(pair.b);
+  pair.prepare(core::Operation::write, 100, 100);
+  pair.post();
+  pair.fabric.clock.run_for(std::chrono::milliseconds(100));
+  pair.b.connect(pair.a);
+  pair.finish();
+  CHECK(pair.check() == 1);
+}
+
 TEST_CASE("a message of more than 65,536 packets arrives, and is split for a peer that is not ours") {
   const bool is_ours = GENERATE(true, false);
   const auto operation = GENERATE(core::Operation::write, core::Operation::read, core::Operation::send);

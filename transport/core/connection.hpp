@@ -32,7 +32,7 @@ void answer_stranger(const wire::Packet& packet, const wire::Route& route, const
 class Connection {
  public:
   Connection(Nic& nic, uint32_t number, bool is_rc, const Profile& profile)
-      : context_{.nic = nic, .number = number, .is_rc = is_rc, .profile = profile} {}
+      : context_{{}, nic, number, is_rc, profile} {}
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
 

@@ -1,14 +1,12 @@
 // What the parts of one QP share.
 #pragma once
 
-#include <algorithm>
-#include <bit>
 #include <cstdint>
-#include <optional>
 
 #include "transport/core/counters.hpp"
 #include "transport/core/host.hpp"
 #include "transport/core/profile.hpp"
+#include "transport/core/segmentation.hpp"
 #include "transport/core/time.hpp"
 
 namespace metaroce::core {
@@ -45,15 +43,14 @@ struct Agreement {
   bool is_ours() const { return verdict == Verdict::ours; }
 };
 
-struct Context {
+struct Context : Segmentation {
   Nic& nic;
   uint32_t number = 0;
   bool is_rc = false;
+  Profile profile;
 
   uint32_t peer = 0;
   uint32_t source = number;  // What packets give as their source QP: see Handshake.
-  uint32_t mtu = 1024;       // A power of two.
-  Profile profile;
   Attributes attributes;
   Agreement agreement;
   Counters counters;
@@ -70,31 +67,8 @@ struct Context {
   // Control packets name the QPs themselves, whatever their lives.
   wire::Base control_base() const { return {wire::Opcode::control, 0, peer, number}; }
 
-  uint32_t packets_in(uint64_t length) const {
-    return length <= mtu ? 1 : (length + mtu - 1) >> std::countr_zero(mtu);
-  }
-  uint64_t offset_of(uint32_t posn) const { return uint64_t{posn} * mtu; }
-  uint32_t payload_size(uint64_t length, uint32_t posn) const {
-    return std::min<uint64_t>(mtu, length - offset_of(posn));
-  }
-
   uint32_t posn_of(const wire::Data& data) const {
     return agreement.has_heard_hello ? data.posn_high << 16 | data.meth.posn : data.meth.posn;
-  }
-  // Whether the peer may send a message that long.
-  bool allows(uint64_t length) const {
-    return packets_in(length) <= wire::max_message_packets ||
-           (agreement.has_heard_hello && length <= max_message_size);
-  }
-
-  // The payload of a packet in a message of known length, less any undisclosed padding (§5.2.5).
-  // None if the packet does not fit the message.
-  std::optional<wire::Bytes> payload_in(uint64_t length, uint32_t posn, wire::Bytes payload) const {
-    if (posn >= packets_in(length)) return std::nullopt;
-    const size_t size = payload_size(length, posn);
-    const size_t slack = posn + 1 == packets_in(length) && nic.hides_padding ? 3 : 0;
-    if (payload.size() < size || payload.size() > size + slack) return std::nullopt;
-    return payload.first(size);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "transport/core/handshake.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "transport/core/receiver.hpp"
@@ -93,7 +94,8 @@ Handshake::News Handshake::receive(const wire::Control& control, const wire::Hel
   }
 
   News news = News::none;
-  if (is_fresh || (is_known && agreement.is_open && !agreement.is_ours())) {
+  const bool has_sound_mtu = std::has_single_bit(hello.mtu) && hello.mtu >= 256 && hello.mtu <= 8192;
+  if (has_sound_mtu && (is_fresh || (is_known && agreement.is_open && !agreement.is_ours()))) {
     agreement.mtu = hello.mtu;
     agreement.marks_last = hello.marks_last;
   }

@@ -312,8 +312,9 @@ bool Requester::take_response(Opcode opcode, const wire::Data& data) {
   if (atomic != (opcode == Opcode::atomic_response)) return false;
   if (message >= first_failed_ || entry.response.has(posn)) return true;
 
-  const auto payload = atomic && posn == 0 ? std::as_bytes(std::span(&data.operand, 1))
-                                           : context_.payload_in(entry.length, posn, data.payload);
+  const auto payload =
+      atomic && posn == 0 ? std::as_bytes(std::span(&data.operand, 1))
+                          : context_.payload_in(entry.length, posn, data.payload, context_.nic.hides_padding);
   if (!payload) {
     fail(message, Status::bad_response);
   } else if (!host_.scatter(entry.work.list, context_.offset_of(posn), *payload, Access::local_write)) {

@@ -57,6 +57,8 @@ AckStatus Responder::receive(Opcode opcode, const wire::Data& data) {
   const wire::Msn msn = data.meth.msn;
   const int index = msn - first_;
   has_begun_ = true;
+  if (messages_.empty() && responses_.is_idle())
+    cut_.mtu = context_.agreement.mtu != 0 ? context_.agreement.mtu : context_.mtu;
   if (index < static_cast<int>(delivered_) || index >= static_cast<int>(max_open_messages))
     return AckStatus::brnr;
   if (is_faulty(index)) return answer_in_error(msn);
@@ -145,16 +147,17 @@ bool Responder::take_send(uint32_t index, Opcode opcode, const wire::Data& data)
   const uint32_t posn = context_.posn_of(data);
   const size_t size = data.payload.size();
   const bool is_marked = opcode != Opcode::send;
-  const bool is_last = is_marked || size < context_.mtu;
+  const bool is_last = is_marked || size < cut_.mtu;
   const bool is_beyond_end = arrivals.expected() != 0 && posn >= arrivals.expected();
-  if (is_beyond_end || size > context_.mtu || (is_last && posn < arrivals.span())) return reject(index);
+  if (is_beyond_end || size > cut_.mtu || (is_last && posn < arrivals.span())) return reject(index);
 
   const ScatterList& buffer = receives_[facts.csn].list;
-  const uint64_t offset = context_.offset_of(posn);
+  const uint64_t offset = cut_.offset_of(posn);
   const bool reaches_end = offset + size >= buffer.length();
   const bool is_empty_end = size == 0 && offset == buffer.length();
-  const auto payload =
-      reaches_end && !is_empty_end ? context_.payload_in(buffer.length(), posn, data.payload) : data.payload;
+  const auto payload = reaches_end && !is_empty_end
+                           ? cut_.payload_in(buffer.length(), posn, data.payload, context_.nic.hides_padding)
+                           : data.payload;
   // Up to three bytes too many may be undisclosed padding (§5.2.5), but not from an RC peer that marks
   // its last packets, nor if they leave the packet short of a whole word.
   const bool may_be_padded = size % 4 == 0 && !(context_.is_rc && is_marked);
@@ -186,10 +189,10 @@ bool Responder::take_send(uint32_t index, Opcode opcode, const wire::Data& data)
 
 bool Responder::take_write(uint32_t index, Opcode opcode, const wire::Data& data) {
   const wire::Reth& reth = data.reth;
-  const uint32_t packets = context_.packets_in(reth.length);
+  const uint32_t packets = cut_.packets_in(reth.length);
   const uint32_t posn = context_.posn_of(data);
-  const auto payload = context_.payload_in(reth.length, posn, data.payload);
-  if (!payload || !context_.allows(reth.length) ||
+  const auto payload = cut_.payload_in(reth.length, posn, data.payload, context_.nic.hides_padding);
+  if (!payload || !allows(reth.length) ||
       (opcode != Opcode::write && (posn + 1 == packets) != (opcode == Opcode::write_last_immediate))) {
     return reject(index);
   }
@@ -207,6 +210,12 @@ bool Responder::take_write(uint32_t index, Opcode opcode, const wire::Data& data
   messages_[index].arrivals.expect(packets);
   messages_[index].arrivals.add(posn);
   return true;
+}
+
+// Whether the peer may send a message that long.
+bool Responder::allows(uint64_t length) const {
+  return cut_.packets_in(length) <= wire::max_message_packets ||
+         (context_.agreement.has_heard_hello && length <= max_message_size);
 }
 
 bool Responder::is_relaxed(const ScatterList& list) const {
@@ -228,7 +237,7 @@ bool Responder::hold(uint32_t index, uint32_t posn, wire::Bytes payload) {
 
 void Responder::place(uint32_t index, uint32_t posn, wire::Bytes payload) {
   const Inbound::Facts& facts = messages_[index].facts;
-  const uint64_t offset = context_.offset_of(posn);
+  const uint64_t offset = cut_.offset_of(posn);
   messages_[index].arrivals.reserve(posn);
   if (facts.operation == Operation::send) {
     if (!host_.scatter(receives_[facts.csn].list, offset, payload, Access::receive)) {
@@ -248,7 +257,7 @@ void Responder::take_read_or_atomic(uint32_t index, const wire::Data& data) {
   Inbound& message = messages_[index];
   const wire::Reth& reth = data.reth;
   const bool is_read = message.facts.operation == Operation::read;
-  if (data.meth.posn != 0 || !context_.allows(reth.length)) {
+  if (data.meth.posn != 0 || !allows(reth.length)) {
     return fault(index, AckStatus::invalid_request, Status::remote_invalid_request);
   }
   if (reth.length != 0) {
@@ -291,7 +300,7 @@ bool Responder::has_arrived(uint32_t index) {
 bool Responder::trusts_unmarked_end() {
   const Agreement& agreement = context_.agreement;
   const bool is_told = agreement.mtu != 0;
-  const bool trusts = is_told ? !agreement.marks_last && agreement.mtu == context_.mtu : peer_omits_last_;
+  const bool trusts = is_told ? !agreement.marks_last && agreement.mtu == cut_.mtu : peer_omits_last_;
   doubts_end_ = !trusts && !is_told;
   if (doubts_end_ && !awaits_verdict() && guess_end_at_ == never) {
     guess_end_at_ = context_.now + (peer_has_marked_last_ ? long_wait_for_send_last : wait_for_send_last);

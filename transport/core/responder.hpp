@@ -20,8 +20,8 @@ class Responder {
       : context_(context),
         host_(host),
         receives_(host, source),
-        responses_(context, host),
-        order_(context, host, messages_) {}
+        responses_(context, cut_, host),
+        order_(cut_, host, messages_) {}
 
   void start_at(wire::Msn msn, wire::Csn csn);
   void set_unordered(bool unordered) { unordered_ = unordered; }
@@ -74,6 +74,7 @@ class Responder {
   bool hold(uint32_t index, uint32_t posn, wire::Bytes payload);
   void place(uint32_t index, uint32_t posn, wire::Bytes payload);
   bool is_early(uint32_t index) const { return index != delivered_ && orders_writes(); }
+  bool allows(uint64_t length) const;
   bool is_relaxed(const ScatterList& list) const;
   bool names_later(wire::Msn msn) const {
     return fault_ && fault_->found_by == msn && context_.agreement.is_ours();
@@ -94,6 +95,7 @@ class Responder {
 
   Context& context_;
   TagHost& host_;
+  Segmentation cut_;  // By the requester's MTU, if it had told us that before the open messages began.
   InboundQueue messages_;
   ReceiveQueue receives_;
   Responses responses_;

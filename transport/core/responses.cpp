@@ -11,7 +11,7 @@ void Responses::add_atomic(wire::Msn msn, uint64_t original) {
 }
 
 uint64_t Responses::add(Entry entry) {
-  entry.unacknowledged = context_.packets_in(entry.source.length);
+  entry.unacknowledged = cut_.packets_in(entry.source.length);
   queue_.push() = entry;
   backlog_ += entry.unacknowledged;
   ++context_.reads_served;
@@ -23,7 +23,7 @@ Piece Responses::take() {
   Entry& entry = queue_[next_ - head_];
   const Piece piece{next_, entry.taken++};
   --backlog_;
-  if (entry.taken == context_.packets_in(entry.source.length)) ++next_;
+  if (entry.taken == cut_.packets_in(entry.source.length)) ++next_;
   return piece;
 }
 
@@ -33,7 +33,7 @@ void Responses::describe(Piece piece, Draft& draft) const {
   draft.data.meth.msn = entry.msn;
   draft.set_posn(piece.posn);
   draft.data.operand = entry.original;
-  draft.payload_size = context_.payload_size(entry.source.length, piece.posn);
+  draft.payload_size = cut_.payload_size(entry.source.length, piece.posn);
 }
 
 bool Responses::fill(Piece piece, const Blank& blank) {
@@ -43,7 +43,7 @@ bool Responses::fill(Piece piece, const Blank& blank) {
   }
   const wire::Reth& source = at(piece.message).source;
   const std::byte* const start = memory_.find(source.key, source.address, source.length, Access::remote_read);
-  return start != nullptr && memory_.fill(blank, start + context_.offset_of(piece.posn));
+  return start != nullptr && memory_.fill(blank, start + cut_.offset_of(piece.posn));
 }
 
 void Responses::acknowledged(Piece piece) {

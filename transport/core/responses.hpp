@@ -10,7 +10,8 @@ namespace metaroce::core {
 
 class Responses final : public Outbox {
  public:
-  Responses(Context& context, Memory& memory) : context_(context), memory_(memory) {}
+  Responses(Context& context, const Segmentation& cut, Memory& memory)
+      : context_(context), cut_(cut), memory_(memory) {}
 
   // Returns a ticket for `is_acknowledged`.
   uint64_t add_read(wire::Msn msn, const wire::Reth& source);
@@ -28,6 +29,7 @@ class Responses final : public Outbox {
   uint64_t backlog() const override { return backlog_ + returned_.size(); }
 
   bool is_acknowledged(uint64_t ticket) const { return ticket < head_ || at(ticket).unacknowledged == 0; }
+  bool is_idle() const { return queue_.empty(); }
   // Memory that was being read is gone.
   bool is_broken() const { return broken_; }
   void clear();
@@ -47,6 +49,7 @@ class Responses final : public Outbox {
   uint64_t add(Entry entry);
 
   Context& context_;
+  const Segmentation& cut_;
   Memory& memory_;
   Ring<Entry> queue_;
   uint64_t head_ = 0;

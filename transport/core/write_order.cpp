@@ -8,7 +8,7 @@ namespace metaroce::core {
 bool WriteOrder::place(uint32_t index, std::byte* target, uint32_t posn, wire::Bytes payload,
                        bool is_first_in_line) {
   Inbound& message = messages_[index];
-  const uint64_t offset = context_.offset_of(posn);
+  const uint64_t offset = cut_.offset_of(posn);
   const uint32_t length = message.facts.reth.length;
   if (message.tail.empty()) {
     if (is_first_in_line && offset == message.facts.stored) {
@@ -59,9 +59,8 @@ bool WriteOrder::store(uint32_t index, std::byte* to, wire::Bytes bytes, Copy co
       if (start < target) {
         size = std::min<size_t>(size, target - start);
       } else if (const uint64_t offset = start - target; offset < body_size(later)) {
-        const uint64_t posn = offset / context_.mtu;
-        size =
-            std::min<size_t>(size, std::min<uint64_t>((posn + 1) * context_.mtu, body_size(later)) - offset);
+        const uint64_t posn = offset / cut_.mtu;
+        size = std::min<size_t>(size, std::min<uint64_t>((posn + 1) * cut_.mtu, body_size(later)) - offset);
         overwritten = later.arrivals.has(posn);
       }
     }

@@ -14,8 +14,8 @@ class WriteOrder {
  public:
   static constexpr uint32_t tail_size = 512;
 
-  WriteOrder(const Context& context, Memory& memory, InboundQueue& messages)
-      : context_(context), memory_(memory), messages_(messages) {}
+  WriteOrder(const Segmentation& cut, Memory& memory, InboundQueue& messages)
+      : cut_(cut), memory_(memory), messages_(messages) {}
 
   // All return false if the memory is gone. `target` is where the whole message goes.
   bool place(uint32_t index, std::byte* target, uint32_t posn, wire::Bytes payload, bool is_first_in_line);
@@ -31,7 +31,7 @@ class WriteOrder {
   using Copy = bool (Memory::*)(std::byte*, const std::byte*, size_t);
   bool store(uint32_t index, std::byte* to, wire::Bytes bytes, Copy copy);
 
-  const Context& context_;
+  const Segmentation& cut_;
   Memory& memory_;
   InboundQueue& messages_;
   uint32_t open_bodies_ = 0;  // Writes in progress that are more than a tail.

@@ -115,7 +115,7 @@ void ConnectedQp::log_connection() {
   if (context.agreement.mtu != 0 && context.agreement.mtu != context.mtu &&
       !std::exchange(has_logged_mtu_, true)) {
     worker_.board().log()(
-        "QP %#x: its path MTU is %u, but the peer's is %u, so a message of over %u bytes fails", number_,
+        "QP %#x: its path MTU is %u, but the peer's is %u, so a message of over %u bytes may fail", number_,
         context.mtu, context.agreement.mtu, std::min(context.mtu, context.agreement.mtu));
   }
   const core::Planes& planes = connection_.planes();
