@@ -39,7 +39,7 @@ function(metaroce_tune_target target folder)
 
   set(options -O0)
   # These run for each of millions of simulated packets.
-  if(METAROCE_SANITIZE MATCHES address AND target MATCHES "^metaroce_(wire|core|sim)$")
+  if(METAROCE_SANITIZE MATCHES address AND target MATCHES "^metaroce_(wire|core|protection|protocol|engine|sim)$")
     set(options -O1)
   endif()
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})

@@ -9,7 +9,7 @@ target_include_directories(tags PRIVATE ${PROJECT_SOURCE_DIR}/provider)
 target_link_libraries(tags PRIVATE metaroce_provider)
 
 add_library(hybla MODULE hybla.c)
-target_include_directories(hybla PRIVATE ${PROJECT_SOURCE_DIR}/transport/core)
+target_include_directories(hybla PRIVATE ${PROJECT_SOURCE_DIR}/transport/metaroce)
 set_target_properties(hybla PROPERTIES PREFIX "")
 
 add_library(loopback MODULE loopback_backend.c)

@@ -3,7 +3,7 @@
  * The baseline adds one packet to its window in each round trip, so it takes minutes to fill a long path.
  * This one adds more, in proportion to the path's length. Marks and loss keep their baseline meaning.
  *
- *   cc -shared -fPIC -I transport/core examples/hybla.c -o hybla.so
+ *   cc -shared -fPIC -I transport/metaroce examples/hybla.c -o hybla.so
  *   METAROCE_CONTROLLER=./hybla.so metaroce run -- ib_write_bw
  */
 #include "metaroce_cc.h"

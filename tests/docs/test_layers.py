@@ -39,5 +39,6 @@ def test_no_include_goes_against_the_layers():
     assert broken == []
 
 
-def test_the_core_has_no_socket_thread_clock_or_verbs():
-    assert [(file, name) for file, name in includes("transport/core") if SYSTEM.match(name)] == []
+def test_the_engine_and_the_protocol_have_no_socket_thread_clock_or_verbs():
+    folders = ("transport/core", "transport/engine", "transport/metaroce")
+    assert [(file, name) for each in folders for file, name in includes(each) if SYSTEM.match(name)] == []

@@ -162,7 +162,10 @@ TEST_CASE("A key reaches no block that the allocator has unmapped", "[unmap]") {
   const auto register_and_free = [&] {
     // A thread's first heap holds 64 MiB.
     std::vector<void*> blocks(way == heap_of_thread ? 20 : 1);
+    // Registering allocates too, and must find room below the blocks, or it would keep their heap alive.
+    void* const room = std::malloc(64 << 10);
     for (void*& block : blocks) block = std::malloc(size);
+    std::free(room);
     auto region = std::make_unique<Registered>(device, blocks.back(), size);
     if (way == moved) {
       static_cast<void>(mmap(region->start + size - reinterpret_cast<uintptr_t>(region->start) % page + page,

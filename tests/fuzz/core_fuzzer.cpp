@@ -4,12 +4,12 @@
 
 #include "tests/fuzz/input.hpp"
 #include "tests/sim/world.hpp"
-#include "transport/core/delay_controller.hpp"
+#include "transport/metaroce/delay_controller.hpp"
 
 namespace metaroce::fuzz {
 namespace {
 
-using namespace core;
+using namespace protocol;
 using namespace std::chrono_literals;
 using sim::Region;
 using Source = ReceiveQueue::Source;
@@ -199,15 +199,16 @@ class End final : Output {
     return list;
   }
 
-  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
+  Unsealed reserve(const wire::Route& route, uint32_t /*qp*/, size_t size, bool /*is_tracked*/) override {
     next_ = {std::vector<std::byte>(size), route};
-    return next_.bytes;
+    return {next_.bytes};
   }
 
-  void commit() override {
+  Ticket commit() override {
     wire::Packet packet;
     expect(wire::parse(next_.bytes, packet) == wire::Drop::none, "the core has sent no packet");
     if (sent.size() < 200) sent.push_back(std::move(next_));
+    return 0;
   }
 
   Input& input_;
@@ -237,10 +238,9 @@ void mistreat(Input& input, End& from, End& to) {
   if (ways & 1) from.sent.erase(chosen);
   if (ways % 8 == 1) return;
   if (ways & 8) copy.route.ecn = wire::Ecn::congestion;
-  if (ways & 16) copy.bytes.resize(wire::mcrc_size + input.below(mtu + 80));
+  if (ways & 16) copy.bytes.resize(1 + input.below(mtu + 80));
   if (ways & 32) input.garble(std::span(copy.bytes).first(std::min<size_t>(copy.bytes.size(), 64)));
   if (ways >= 0xC0) copy.bytes[0] = static_cast<std::byte>(0xC0 + input.below(32));
-  wire::seal(copy.bytes);
   to.receive(copy);
 }
 

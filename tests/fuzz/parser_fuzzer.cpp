@@ -2,7 +2,9 @@
 #include <vector>
 
 #include "tests/fuzz/input.hpp"
-#include "transport/wire/codec.hpp"
+#include "transport/metaroce/wire/codec.hpp"
+#include "transport/protection/mcrc.hpp"
+#include "transport/protection/plain.hpp"
 #include "transport/wire/ip_frame.hpp"
 
 namespace metaroce::fuzz {
@@ -14,7 +16,6 @@ using Buffer = std::vector<std::byte>;
 Buffer written(const Base& base, const Data& data) {
   Buffer bytes(packet_size(base.opcode, data.payload.size()));
   std::ranges::copy(data.payload, write_headers(bytes, base, data, data.payload.size()).begin());
-  seal(bytes);
   return bytes;
 }
 
@@ -32,7 +33,10 @@ Buffer written(const Packet& packet) {
 
 void check_packet(Bytes bytes, bool has_mcrc) {
   Packet packet, again;
-  if (parse(bytes, packet, has_mcrc) != Drop::none) return;
+  protection::Plain protection(has_mcrc);
+  core::Counters counters;
+  const auto opened = protection.open({.bytes = bytes, .stride = bytes.size()}, counters);
+  if (opened.empty() || parse(opened[0], packet) != Drop::none) return;
   const Buffer first = written(packet);
   if (first.empty()) return;
   expect(parse(first, again) == Drop::none, "what was written is no packet");
@@ -71,9 +75,9 @@ void run(Input input) {
   const Bytes bytes = input.bytes();
   check_frame(bytes);
   check_packet(bytes, false);
-  Buffer sealed(bytes.size() + mcrc_size);
+  Buffer sealed(bytes.size() + protection::mcrc_size);
   std::ranges::copy(bytes, sealed.begin());
-  seal(sealed);
+  protection::seal(sealed);
   check_packet(sealed, true);
 }
 

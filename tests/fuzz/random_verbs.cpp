@@ -16,7 +16,8 @@
 #include "tests/fuzz/test_host.hpp"
 #include "tools/check-backend/fixture.hpp"
 #include "tools/sim/random.hpp"
-#include "transport/wire/codec.hpp"
+#include "transport/metaroce/wire/codec.hpp"
+#include "transport/protection/mcrc.hpp"
 
 namespace metaroce::fuzz {
 namespace {
@@ -228,7 +229,8 @@ void forge(const Couple& couple, size_t end, Random& random, const ibv_sge& targ
   wire::write_headers(packet, base, data, size);
   if (random.chance(0.3))
     packet[random.between(12, std::min<size_t>(packet.size(), 48) - 1)] = std::byte(random.next());
-  wire::seal(packet);
+  packet.resize(packet.size() + protection::mcrc_size);
+  protection::seal(packet);
 
   static const int sender = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   const sockaddr_in own{AF_INET, htons(2766), {inet_addr("10.0.0.1")}};

@@ -19,8 +19,9 @@ struct Outcome {
 Outcome send_numbered(const Faults& faults) {
   Loop loop;
   const auto link = with_faults(std::move(loop.link), faults);
-  for (uint8_t i = 0; i < count; ++i) send(*link, loop.route, packet(0, 64, i));
-  link->flush();
+  std::vector<Bytes> packets(count);
+  for (uint8_t i = 0; i < count; ++i) packets[i] = packet(0, 64, i);
+  send(*link, loop.route, packets);
   Outcome outcome{receive(*link, link->counters().tx_packets), {}, link->counters().injected_faults};
   for (const Received& each : outcome.packets)
     outcome.order.push_back(static_cast<uint8_t>(each.bytes.back()));

@@ -43,8 +43,7 @@ TEST_CASE("No descriptor of a group or a link outlasts exec") {
   };
   const auto before = inheritable();
   Loop loop;
-  send(*loop.link, loop.route, packet(0));
-  loop.link->flush();
+  send(*loop.link, loop.route, {packet(0)});
   CHECK(inheritable() == before);
 }
 

@@ -103,7 +103,7 @@ TEST_CASE("Every slot can be claimed, and then no more") {
     REQUIRE(readable(slot.socket));
   }
   CHECK(!group.claim());
-  CHECK(group.boards().size() == max_slots);
+  CHECK(group.statuses().size() == max_slots);
 }
 
 TEST_CASE("Killing members, the founder too, moves nobody else") {
@@ -129,7 +129,8 @@ TEST_CASE("A member may be killed at any moment of joining") {
     const Child victim([&] {
       for (;;) {
         PortGroup group(host.port);
-        for (int i = 0; i <= round / 4; ++i) group.bind_service(service_bit | i, group.claim().value().index);
+        for (int i = 0; i <= round / 4; ++i)
+          group.bind_service(wire::service_bit | i, group.claim().value().index);
       }
       return 0;
     });
@@ -148,14 +149,14 @@ TEST_CASE("A member may be stopped at any moment of joining, binding or leaving"
     const Child& victim = stopped.emplace_back([&] {
       for (;;) {
         PortGroup group(host.port);
-        group.bind_service(service_bit | (1000 + round), group.claim().value().index);
+        group.bind_service(wire::service_bit | (1000 + round), group.claim().value().index);
       }
       return 0;
     });
     usleep(random() % 4000);
     victim.stop();
     const unsigned slot = host.join([&](PortGroup& group, unsigned own) { group.bind_service(round, own); });
-    REQUIRE(host.who_gets(service_bit | round, control_opcode) == slot);
+    REQUIRE(host.who_gets(wire::service_bit | round, control_opcode) == slot);
   }
   for (const auto& [slot, member] : host.by_slot) CHECK(host.who_gets(slot << 16) == slot);
 }
@@ -229,9 +230,9 @@ TEST_CASE("A newcomer asks again when a member takes its call and never answers"
     while (waitpid(-1, &status, WNOHANG) == 0) {
       if (readable(group.rendezvous(), 10)) group.admit();
     }
-    group.boards()[0].drain_mbps = WEXITSTATUS(status);
+    group.statuses()[0].drain_mbps = WEXITSTATUS(status);
   });
-  CHECK(PortGroup(host.port).boards()[0].drain_mbps == 1);
+  CHECK(PortGroup(host.port).statuses()[0].drain_mbps == 1);
 }
 
 TEST_CASE("A member with no descriptor left still answers") {
@@ -303,7 +304,7 @@ TEST_CASE("A forked child keeps no share of the port, and may join by itself") {
 }
 
 TEST_CASE("A service is steered to whoever binds it, for as long as it lives") {
-  constexpr uint32_t service = service_bit | 0x00021234;
+  constexpr uint32_t service = wire::service_bit | 0x00021234;
   Host host;
   host.join();
   host.join([&](PortGroup& group, unsigned slot) { group.bind_service(service, slot); });
@@ -336,12 +337,12 @@ TEST_CASE("Services run out with an error") {
   uint32_t bound = 0;
   CHECK_THROWS_AS(
       [&] {
-        while (group.bind_service(service_bit | bound, slot)) ++bound;
+        while (group.bind_service(wire::service_bit | bound, slot)) ++bound;
       }(),
       os::Error);
   CHECK(bound >= 512);
-  group.unbind_service(service_bit);
-  CHECK(group.bind_service(service_bit | bound, slot));
+  group.unbind_service(wire::service_bit);
+  CHECK(group.bind_service(wire::service_bit | bound, slot));
 }
 
 TEST_CASE("A control packet for nobody reaches somebody") {
@@ -350,7 +351,7 @@ TEST_CASE("A control packet for nobody reaches somebody") {
   host.join();
   host.by_slot[0]->kill();
   PortGroup(host.port).claim();  // Takes slot 0, and leaves.
-  for (const uint32_t qp : {0x42U, 0x770042U, 0xffffffU, 0x1000042U, service_bit | 7}) {
+  for (const uint32_t qp : {0x42U, 0x770042U, 0xffffffU, 0x1000042U, wire::service_bit | 7}) {
     CHECK(host.who_gets(qp, control_opcode) == 1);
   }
 }

@@ -58,15 +58,14 @@ int exits(const char* local, const char* remote, const char* interface, size_t s
   const std::array before{bytes_sent_by("near1"), bytes_sent_by("near2")};
   Loop loop(64);
   const wire::Path path{address(local), address(remote), static_cast<int>(if_nametoindex(interface))};
-  for (uint16_t entropy = 0; entropy < 64; ++entropy) send(*loop.link, {path, entropy}, packet(0, size));
-  loop.link->flush();
+  for (uint16_t entropy = 0; entropy < 64; ++entropy) send(*loop.link, {path, entropy}, {packet(0, size)});
   return (bytes_sent_by("near1") > before[0] + 5000) | (bytes_sent_by("near2") > before[1] + 5000) << 1;
 }
 
 bool is_delivered_here(const char* local, const char* remote) {
   Loop loop;
-  send(*loop.link, {{address(local), address(remote), static_cast<int>(if_nametoindex("near1"))}}, packet(0));
-  loop.link->flush();
+  send(*loop.link, {{address(local), address(remote), static_cast<int>(if_nametoindex("near1"))}},
+       {packet(0)});
   return receive(*loop.link, 1).at(0).route.path.interface == static_cast<int>(if_nametoindex("near2"));
 }
 

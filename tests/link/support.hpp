@@ -15,14 +15,15 @@
 #include <vector>
 
 #include "tests/support/catch.hpp"
+#include "transport/link/batcher.hpp"
 #include "transport/link/udp/port_group.hpp"
+#include "transport/link/udp/steering.hpp"
 #include "transport/link/udp/udp_socket.hpp"
 
 namespace metaroce::link::test {
 
 using Bytes = std::vector<std::byte>;
 constexpr uint8_t write_opcode = 0xc6;
-constexpr uint8_t control_opcode = 0xdf;
 
 inline wire::Address address(const char* text) { return wire::Address::parse(text).value(); }
 
@@ -46,9 +47,14 @@ inline Bytes packet(uint32_t qp, size_t size = 32, uint8_t fill = 0, uint8_t opc
   return bytes;
 }
 
-inline void send(Link& link, const wire::Route& route, const Bytes& bytes) {
-  std::ranges::copy(bytes, link.reserve(route, bytes.size()).begin());
-  link.commit();
+inline void send(Link& link, const wire::Route& route, const std::vector<Bytes>& packets) {
+  Batcher batcher(link);
+  for (const Bytes& bytes : packets) {
+    std::ranges::copy(
+        bytes, batcher.reserve({route, wire::receiver_of(destination_of(bytes))}, bytes.size()).begin());
+    batcher.commit();
+  }
+  batcher.flush();
 }
 
 inline void send_raw(int socket, uint16_t port, const Bytes& bytes, const char* to = "127.0.0.1") {
@@ -66,10 +72,8 @@ inline std::vector<Received> receive(Link& link, size_t count) {
   std::vector<Received> packets;
   while (packets.size() < count && readable(link.descriptor())) {
     for (const Batch& batch : link.receive()) {
-      for (size_t at = 0; at < batch.bytes.size(); at += batch.stride) {
-        const auto bytes = batch.bytes.subspan(at, std::min(batch.stride, batch.bytes.size() - at));
-        packets.push_back({batch.route, {bytes.begin(), bytes.end()}});
-      }
+      batch.for_each(
+          [&](wire::Bytes bytes) { packets.push_back({batch.route, {bytes.begin(), bytes.end()}}); });
     }
   }
   return packets;

@@ -16,8 +16,9 @@ bool has_ipv6_loopback() {
 
 // Sends packets of these sizes, and checks that exactly they arrive.
 std::vector<Received> exchange(Link& link, const wire::Route& route, const std::vector<size_t>& sizes) {
-  for (size_t i = 0; i < sizes.size(); ++i) send(link, route, packet(0, sizes[i], i));
-  link.flush();
+  std::vector<Bytes> packets(sizes.size());
+  for (size_t i = 0; i < sizes.size(); ++i) packets[i] = packet(0, sizes[i], i);
+  send(link, route, packets);
   auto received = receive(link, sizes.size());
   REQUIRE(received.size() == sizes.size());
   std::ranges::sort(received, {}, [](const Received& each) { return each.bytes.back(); });
@@ -79,9 +80,10 @@ TEST_CASE("Packets leave in as few calls as their sizes allow") {
 
 TEST_CASE("Only what is committed is sent") {
   Loop loop;
-  loop.link->reserve(loop.route, 500);
-  loop.link->flush();
-  loop.link->reserve(loop.route, 20);
+  Batcher batcher(*loop.link);
+  batcher.reserve({loop.route}, 500);
+  batcher.flush();
+  batcher.reserve({loop.route}, 20);
   exchange(*loop.link, loop.route, {100, 100});
   CHECK(loop.link->receive().empty());
 }
@@ -89,8 +91,8 @@ TEST_CASE("Only what is committed is sent") {
 TEST_CASE("Packets for different processes do not share a batch") {
   Loop loop;
   const auto other = make_udp_link(loop.group.claim().value(), loop.group.port(), 1);
-  for (const uint32_t qp : {1, 2, 0x10001, 0x10002, 3}) send(*loop.link, loop.route, packet(qp, 100, qp));
-  loop.link->flush();
+  const auto to = [](uint32_t qp) { return packet(qp, 100, qp); };
+  send(*loop.link, loop.route, {to(1), to(2), to(0x10001), to(0x10002), to(3)});
   CHECK(receive(*loop.link, 3).size() == 3);
   const auto theirs = receive(*other, 2);
   CHECK(std::ranges::count(theirs, packet(0x10001, 100, 1), &Received::bytes) == 1);
@@ -122,8 +124,7 @@ TEST_CASE("Packets still leave when descriptors run out") {
     const NoDescriptorsLeft none;
     used.route.entropy = 1;
     for (Loop* loop : {&used, &unused}) {
-      send(*loop->link, loop->route, packet(0));
-      loop->link->flush();
+      send(*loop->link, loop->route, {packet(0)});
     }
   }
   CHECK(receive(*used.link, 1).at(0).route.entropy == port);
@@ -151,12 +152,12 @@ TEST_CASE("A zero UDP checksum is accepted over IPv6") {
 
 TEST_CASE("What is refused or overflows is counted") {
   Loop loop;
-  send(*loop.link, loop.route, packet(0, 65530));
+  send(*loop.link, loop.route, {packet(0, 65530)});
   CHECK(loop.link->counters().tx_dropped == 1);
   CHECK(loop.link->counters().tx_too_large == 1);
 
   os::set_option(loop.slot.socket, SOL_SOCKET, SO_RCVBUF, 1);
-  for (int i = 0; i < 20; ++i) send(*loop.link, loop.route, packet(0, 40000));
+  for (int i = 0; i < 20; ++i) send(*loop.link, loop.route, {packet(0, 40000)});
   CHECK(loop.link->counters().rx_overflow > 0);
 }
 

@@ -1,1 +1,1 @@
-metaroce_unit_test(nic SOURCES keys_test.cpp qp_numbers_test.cpp scheduler_test.cpp LIBRARIES metaroce_nic)
+metaroce_unit_test(nic SOURCES keys_test.cpp qp_numbers_test.cpp LIBRARIES metaroce_nic)

@@ -4,6 +4,7 @@
 
 #include "tests/sim/seeds.hpp"
 #include "tests/sim/world.hpp"
+#include "transport/protection/mcrc.hpp"
 
 namespace metaroce::sim::test {
 namespace hazards {
@@ -53,8 +54,8 @@ struct Side {
   Host host;
   Regions regions;
   Program program{regions};
-  core::Connection& connection = host.create(true, {});
-  core::Tag& tag = connection.add_tag(0, program);
+  protocol::Connection& connection = host.create(true, {});
+  protocol::Tag& tag = connection.add_tag(0, program);
   uint64_t posted = 0;
 };
 
@@ -191,7 +192,7 @@ void run_third_host(uint64_t seed) {
     if (Fabric::host_of(route.path.local) != 0 || bytes.size() < 100) return true;
     std::vector forged(bytes.begin(), bytes.end());
     forged[90] = std::byte{0};
-    wire::seal(forged);
+    protection::seal(forged);
     pair.fabric.send(forged, {Fabric::path(2, 1, 0)});
     return true;
   };

@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "transport/protection/mcrc.hpp"
+
 namespace metaroce::sim::test {
 namespace {
 
@@ -61,8 +63,9 @@ Rates Lab::measure(Duration time) {
   run(time);
   gaps_.push_back(fabric.clock.now() - completed_at_);
 
-  const double overhead =
-      static_cast<double>(wire::packet_size(wire::Opcode::write, cluster.mtu) + framing) / cluster.mtu;
+  const double overhead = static_cast<double>(wire::packet_size(wire::Opcode::write, cluster.mtu) +
+                                              protection::mcrc_size + framing) /
+                          cluster.mtu;
   for (size_t i = 0; i < rates.each.size(); ++i) {
     rates.each[i] =
         (received(pairs_[i]) - rates.each[i]) * overhead * 8000 / static_cast<double>(time.count());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tests/sim/world.hpp"
+#include "transport/protection/mcrc.hpp"
 
 namespace metaroce::sim::test {
 namespace {
@@ -23,7 +24,7 @@ void garble(std::vector<std::byte>& packet, Random& random) {
     const uint64_t nearby = static_cast<uint64_t>(byte) + random.below(5) - 2;
     byte = static_cast<std::byte>(random.pick<uint64_t>({nearby, nearby, 0, 0xFF, 0x80, random.next()}));
   }
-  wire::seal(packet);
+  protection::seal(packet);
 }
 
 class Side {
@@ -37,7 +38,8 @@ class Side {
     for (uint32_t tag = 0; tag < tag_count; ++tag) {
       Program& program = programs_.emplace_back(regions_);
       program.shared_receives = &shared_;
-      core::Tag& added = connection.add_tag(tag, program, static_cast<core::ReceiveQueue::Source>(tag % 3));
+      protocol::Tag& added =
+          connection.add_tag(tag, program, static_cast<protocol::ReceiveQueue::Source>(tag % 3));
       added.requester.set_unordered(random_.chance(0.3));
       added.responder.set_unordered(random_.chance(0.3));
     }
@@ -45,7 +47,7 @@ class Side {
 
   void act(double mischief) {
     const uint32_t number = random_.below(tag_count);
-    core::Tag& tag = *connection.tags().find(number);
+    protocol::Tag& tag = *connection.tags().find(number);
     if (random_.chance(mischief / 4)) memory_[random_.below(region_count)]->is_mapped ^= true;
     if (random_.chance(mischief / 20)) tag.fail(core::Failure::asked);
     if (random_.chance(0.5)) return host.post_send(connection, tag, request(mischief));
@@ -72,7 +74,7 @@ class Side {
   }
 
   Host host;
-  core::Connection& connection;
+  protocol::Connection& connection;
 
  private:
   uint32_t key(double mischief) {

@@ -11,9 +11,9 @@ TEST_CASE("a write succeeds though its ack is lost and the responder's QP then e
   std::vector<core::Status> statuses;
   program.on_completion = [&](const core::Completion& completion) { statuses.push_back(completion.status); };
   sim::Host here(fabric, 0), there(fabric, 1);
-  core::Connection& requester = here.create(true, {});
-  core::Connection& responder = there.create(true, {});
-  core::Tag& tag = requester.add_tag(0, program);
+  protocol::Connection& requester = here.create(true, {});
+  protocol::Connection& responder = there.create(true, {});
+  protocol::Tag& tag = requester.add_tag(0, program);
   responder.add_tag(0, program);
   here.connect(requester, there, responder.context().number, 1024);
   there.connect(responder, here, requester.context().number, 1024);

@@ -33,12 +33,13 @@ void Machine::replenish(size_t size) {
   for (Stream* stream : sharers) stream->offer_receive();
 }
 
-End::End(Machine& machine, core::Connection& connection, uint8_t number, core::ReceiveQueue::Source source)
+End::End(Machine& machine, protocol::Connection& connection, uint8_t number,
+         protocol::ReceiveQueue::Source source)
     : Program(machine.regions),
       machine(machine),
       connection(connection),
       tag(connection.add_tag(number, *this, source)),
-      is_shared(source != core::ReceiveQueue::Source::own) {
+      is_shared(source != protocol::ReceiveQueue::Source::own) {
   shared_receives = &machine.shared_receives;
 }
 

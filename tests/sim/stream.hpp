@@ -31,13 +31,14 @@ struct Machine {
 
 // One end of a tag.
 struct End final : Program {
-  End(Machine& machine, core::Connection& connection, uint8_t number, core::ReceiveQueue::Source source);
+  End(Machine& machine, protocol::Connection& connection, uint8_t number,
+      protocol::ReceiveQueue::Source source);
   void complete(const core::Completion& completion) override;
   void failed(core::Failure) override { expect(false, "a tag failed"); }
 
   Machine& machine;
-  core::Connection& connection;
-  core::Tag& tag;
+  protocol::Connection& connection;
+  protocol::Tag& tag;
   bool is_shared;
   Stream* outgoing = nullptr;
   Stream* incoming = nullptr;

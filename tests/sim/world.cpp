@@ -2,11 +2,13 @@
 
 #include <cstdio>
 
+#include "transport/protection/mcrc.hpp"
+
 namespace metaroce::sim::test {
 namespace {
 
 using namespace std::chrono_literals;
-using Source = core::ReceiveQueue::Source;
+using Source = protocol::ReceiveQueue::Source;
 
 Topology random_topology(Random& random) {
   Topology topology{
@@ -89,7 +91,7 @@ World::World(uint64_t seed, Size size, bool is_traced)
 void World::add_qp(Size size, uint32_t mtu, uint32_t longest) {
   const bool is_varied = size == Size::varied;
   const bool is_rc = random_.chance(0.5);
-  std::array<core::Connection*, 2> pair{};
+  std::array<protocol::Connection*, 2> pair{};
   for (size_t i = 0; i < 2; ++i) {
     core::Profile profile = is_varied ? random_profile(random_) : core::Profile{.rx_flows = 1};
     pair[i] = connections_.emplace_back(&machines_[i].host.create(is_rc, profile));
@@ -153,10 +155,10 @@ void World::add_outages() {
 }
 
 void World::check_windows() const {
-  for (const core::Connection* connection : connections_) {
+  for (const protocol::Connection* connection : connections_) {
     if (!connection->is_connected()) continue;
     const core::Profile& profile = connection->context().profile;
-    const core::Window& window = connection->sender().window();
+    const protocol::Window& window = connection->sender().window();
     const auto flows = connection->sender().flows();
     uint32_t sum = 0;
     for (size_t i = 0; i < flows.size(); ++i) {
@@ -180,14 +182,17 @@ void World::run() {
     if (events_at_once == 0) check_windows();
   }
   for (const Stream& stream : streams_) stream.check_end();
-  for (Machine& machine : machines_)
+  for (Machine& machine : machines_) {
     expect(machine.host.nic().reorder_pool.used() == 0, "the reorder pool leaks");
+    expect(machine.host.engine().scheduler().in_flight() == 0, "a budget leaks");
+  }
 }
 
 void trace(Fabric& fabric) {
   fabric.tap = [&fabric](wire::Bytes bytes, const wire::Route& route) {
     wire::Packet packet;
-    if (wire::parse(bytes, packet) != wire::Drop::none) return true;
+    if (wire::parse(bytes.first(bytes.size() - protection::mcrc_size), packet) != wire::Drop::none)
+      return true;
     std::printf("%12.3f us  h%u qp %u plane %u flow %2u  %02X", fabric.clock.elapsed().count() / 1e3,
                 Fabric::host_of(route.path.local), packet.base.source_qp, Fabric::plane_of(route.path.local),
                 packet.base.flow, static_cast<unsigned>(packet.base.opcode));

@@ -26,7 +26,7 @@ class World {
   std::deque<Machine> machines_;
   std::deque<End> ends_;
   std::deque<Stream> streams_;
-  std::vector<core::Connection*> connections_;
+  std::vector<protocol::Connection*> connections_;
 };
 
 // A profile with some of its settings changed, each within what a user may choose.

@@ -1,5 +1,5 @@
 // The expected bytes are worked out from the figures of chapter 8, one group of digits for each row.
-#include "transport/wire/codec.hpp"
+#include "transport/metaroce/wire/codec.hpp"
 
 #include <algorithm>
 
@@ -16,12 +16,6 @@ using Buffer = std::vector<std::byte>;
 Base base(int opcode) { return {static_cast<Opcode>(opcode), 0xABC, 0x01020304, 0x05060708}; }
 const std::string after_opcode = "000ABC 01020304 05060708";
 
-Buffer sealed(const std::string& hex) {
-  Buffer bytes = from_hex(hex + "00000000");
-  seal(bytes);
-  return bytes;
-}
-
 template <class Body>
 Buffer written(int opcode, const Body& body) {
   Buffer bytes(packet_size(body), std::byte{0xEE});
@@ -32,7 +26,6 @@ Buffer written(int opcode, const Body& body) {
 Buffer written(int opcode, const Data& data) {
   Buffer bytes(packet_size(base(opcode).opcode, data.payload.size()), std::byte{0xEE});
   std::ranges::copy(data.payload, write_headers(bytes, base(opcode), data, data.payload.size()).begin());
-  seal(bytes);
   return bytes;
 }
 
@@ -86,12 +79,11 @@ TEST_CASE("each data opcode has the headers of table 8.1") {
     INFO(code);
     const int opcode = std::stoi(code, nullptr, 16);
     const Buffer expected =
-        sealed(std::string(code).append(after_opcode).append(meth_hex("00")).append(headers));
+        from_hex(std::string(code).append(after_opcode).append(meth_hex("00")).append(headers));
     CHECK(written(opcode, data) == expected);
     CHECK(written(opcode, parsed<Data>(expected)) == expected);
 
     Buffer cut(expected.begin(), expected.end() - 1);
-    seal(cut);
     CHECK(drop_of(cut) == Drop::truncated);
   }
 }
@@ -101,7 +93,7 @@ TEST_CASE("the A, R and T bits have their places") {
        {std::pair(&Meth::ack_request, "80"), {&Meth::retransmission, "40"}, {&Meth::timeout, "20"}}) {
     Data data{meth};
     data.meth.*bit = true;
-    const Buffer expected = sealed("C0" + after_opcode + meth_hex(flags));
+    const Buffer expected = from_hex("C0" + after_opcode + meth_hex(flags));
     CHECK(written(0xC0, data) == expected);
     CHECK(parsed<Data>(expected).meth == data.meth);
   }
@@ -111,16 +103,16 @@ TEST_CASE("a payload is padded to four bytes, and the count says by how many") {
   const Buffer payload = from_hex("AABBCCDD EE");
   const std::string start = "C4" + after_opcode;
   CHECK(written(0xC4, Data{.meth = meth, .payload = payload}) ==
-        sealed(start + meth_hex("03") + "AABBCCDD EE000000"));
-  CHECK(parsed<Data>(sealed(start + meth_hex("0E") + zeros(4))).payload.size() == 2);
-  CHECK(parsed<Data>(sealed(start + meth_hex("00") + "AA")).payload.size() == 1);
-  CHECK(drop_of(sealed(start + meth_hex("05") + zeros(1))) == Drop::truncated);
+        from_hex(start + meth_hex("03") + "AABBCCDD EE000000"));
+  CHECK(parsed<Data>(from_hex(start + meth_hex("0E") + zeros(4))).payload.size() == 2);
+  CHECK(parsed<Data>(from_hex(start + meth_hex("00") + "AA")).payload.size() == 1);
+  CHECK(drop_of(from_hex(start + meth_hex("05") + zeros(1))) == Drop::truncated);
 }
 
 TEST_CASE("an ack has the vectors that its status calls for") {
   const auto check = [](const Ack& body, const std::string& hex) {
-    CHECK(written(0xD1, body) == sealed(hex));
-    CHECK(parsed<Ack>(sealed(hex)) == body);
+    CHECK(written(0xD1, body) == from_hex(hex));
+    CHECK(parsed<Ack>(from_hex(hex)) == body);
   };
   Ack body = ack;
   check(body, ack_hex("00"));
@@ -140,14 +132,14 @@ TEST_CASE("an ack has the vectors that its status calls for") {
 }
 
 TEST_CASE("vectors may be short, absent or uncalled for") {
-  CHECK(parsed<Ack>(sealed(ack_hex("01") + "00000006")).received == BitVector{{6}});
-  CHECK(parsed<Ack>(sealed(ack_hex("41") + zeros(8) + "00000005")).refused == BitVector{{5}});
-  CHECK(parsed<Ack>(sealed(ack_hex("41") + "00000006" + zeros(7))).received == BitVector{{6}});
-  const Ack too_short = parsed<Ack>(sealed(ack_hex("41") + "00000006"));
+  CHECK(parsed<Ack>(from_hex(ack_hex("01") + "00000006")).received == BitVector{{6}});
+  CHECK(parsed<Ack>(from_hex(ack_hex("41") + zeros(8) + "00000005")).refused == BitVector{{5}});
+  CHECK(parsed<Ack>(from_hex(ack_hex("41") + "00000006" + zeros(7))).received == BitVector{{6}});
+  const Ack too_short = parsed<Ack>(from_hex(ack_hex("41") + "00000006"));
   CHECK(too_short.cumulative == ack.cumulative);
   CHECK_FALSE(too_short.received.any());
-  CHECK(parsed<Ack>(sealed(ack_hex("00") + std::string(128, 'F'))) == ack);
-  CHECK_FALSE(parsed<Ack>(sealed(ack_hex("21") + std::string(128, 'F'))).received.any());
+  CHECK(parsed<Ack>(from_hex(ack_hex("00") + std::string(128, 'F'))) == ack);
+  CHECK_FALSE(parsed<Ack>(from_hex(ack_hex("21") + std::string(128, 'F'))).received.any());
 }
 
 TEST_CASE("a backoff shifts five microseconds") {
@@ -162,7 +154,7 @@ TEST_CASE("a backoff shifts five microseconds") {
 
 TEST_CASE("an RNR-Cancel is as figure 8.6") {
   const RnrCancel cancel{0x11, 0x12, {0x1314}, 0x1516};
-  const Buffer expected = sealed("D0" + after_opcode + "11121314 00001516");
+  const Buffer expected = from_hex("D0" + after_opcode + "11121314 00001516");
   CHECK(written(0xD0, cancel) == expected);
   CHECK(parsed<RnrCancel>(expected) == cancel);
 }
@@ -175,7 +167,7 @@ TEST_CASE("an echo is as figure 8.8") {
                       {0x17, EchoError::flow_unsupported, 0x1819, 0x1A1B},
                       {},
                       payload};
-  const Buffer expected = sealed("DF" + after_opcode + "00011112 13141516 17061819 00001A1B AABBCCDD");
+  const Buffer expected = from_hex("DF" + after_opcode + "00011112 13141516 17061819 00001A1B AABBCCDD");
   CHECK(written(0xDF, reply) == expected);
   CHECK(written(0xDF, parsed<Control>(expected)) == expected);
 }
@@ -185,30 +177,24 @@ TEST_CASE("a datagram carries its own length") {
   const Control datagram{
       .type = ControlType::datagram, .datagram = {0x11121314, 0x15161718, true, true}, .payload = payload};
   const Buffer expected =
-      sealed("DF" + after_opcode + "80000000 00000000 11121314 15161718 C0000001 AA000000");
+      from_hex("DF" + after_opcode + "80000000 00000000 11121314 15161718 C0000001 AA000000");
   CHECK(written(0xDF, datagram) == expected);
   CHECK(written(0xDF, parsed<Control>(expected)) == expected);
 }
 
 TEST_CASE("reserved fields are ignored") {
-  CHECK(parsed<Ack>(sealed("D1FF0ABC 01020304 05060708 F9151112 131400FF 16171819 FFFF1A1B 20212223")) ==
+  CHECK(parsed<Ack>(from_hex("D1FF0ABC 01020304 05060708 F9151112 131400FF 16171819 FFFF1A1B 20212223")) ==
         ack);
-  CHECK(parsed<RnrCancel>(sealed("D0" + after_opcode + "00000000 FFFF0001")).rate_hint == 1);
-  CHECK(parsed<Data>(sealed("C0" + after_opcode + meth_hex("10"))).meth.posn == meth.posn);
+  CHECK(parsed<RnrCancel>(from_hex("D0" + after_opcode + "00000000 FFFF0001")).rate_hint == 1);
+  CHECK(parsed<Data>(from_hex("C0" + after_opcode + meth_hex("10"))).meth.posn == meth.posn);
 }
 
 TEST_CASE("bytes that are no packet are dropped, with their reason") {
-  const Buffer good = written(0xD1, ack);
-  for (size_t bit = 0; bit < 8 * good.size(); ++bit) {
-    Buffer bad = good;
-    bad[bit / 8] ^= std::byte{1} << bit % 8;
-    CHECK(drop_of(bad) == Drop::bad_mcrc);
-  }
   CHECK(drop_of({}) == Drop::truncated);
-  CHECK(drop_of(sealed("D1" + after_opcode + zeros(4))) == Drop::truncated);
-  CHECK(drop_of(sealed("0A" + after_opcode + zeros(9))) == Drop::foreign_opcode);
-  CHECK(drop_of(sealed("C0001ABC" + zeros(9))) == Drop::bad_version);
-  parsed<Undefined>(sealed("C5" + after_opcode));
+  CHECK(drop_of(from_hex("D1" + after_opcode + zeros(4))) == Drop::truncated);
+  CHECK(drop_of(from_hex("0A" + after_opcode + zeros(9))) == Drop::foreign_opcode);
+  CHECK(drop_of(from_hex("C0001ABC" + zeros(9))) == Drop::bad_version);
+  parsed<Undefined>(from_hex("C5" + after_opcode));
 }
 
 TEST_CASE("the parser keeps within any bytes") {
@@ -216,19 +202,17 @@ TEST_CASE("the parser keeps within any bytes") {
   size_t strays = 0;
   size_t packets = 0;
   for (int i = 0; i < 50'000; ++i) {
-    Buffer bytes(random.between(mcrc_size, 110));
+    Buffer bytes(random.between(1, 110));
     for (std::byte& byte : bytes)
       byte = static_cast<std::byte>(random.pick<uint64_t>({0, 0x80, random.next()}));
     bytes[0] = static_cast<std::byte>(0xC0 + random.below(32));
-    seal(bytes);
     Packet packet;
     if (parse(bytes, packet) != Drop::none) continue;
     ++packets;
     Bytes payload;
     if (const auto* const data = std::get_if<Data>(&packet.body)) payload = data->payload;
     if (const auto* const control = std::get_if<Control>(&packet.body)) payload = control->payload;
-    if (!payload.empty() && (payload.data() < bytes.data() || &payload.back() >= &*(bytes.end() - mcrc_size)))
-      ++strays;
+    if (!payload.empty() && (payload.data() < bytes.data() || &payload.back() > &bytes.back())) ++strays;
   }
   CHECK(packets > 5000);
   CHECK(strays == 0);

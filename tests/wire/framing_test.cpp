@@ -2,7 +2,7 @@
 
 #include "tests/support/catch.hpp"
 #include "tests/wire/hex.hpp"
-#include "transport/wire/codec.hpp"
+#include "transport/metaroce/wire/codec.hpp"
 #include "transport/wire/ip_frame.hpp"
 
 namespace metaroce::wire::test {
@@ -37,14 +37,11 @@ TEST_CASE("without IP, a frame's header comes from the GIDs, and gives them back
 TEST_CASE("without IP, a short packet declares the padding that fills its frame") {
   for (const Framing framing : {Framing::ethernet, Framing::esun}) {
     for (size_t payload = 0; payload < 20; ++payload) {
-      Frame bytes(100);
-      const auto whole = std::span(bytes).first(packet_size(Opcode::send, payload));
-      write_headers(whole, {Opcode::send}, {}, payload);
-      seal(whole);
-      bytes.resize(fit_packet(framing, bytes.data(), whole.size()));
-      CHECK(header_size(framing) + bytes.size() >= min_frame_size);
+      Frame bytes(std::max(packet_size(Opcode::send, payload), least_packet(framing)));
+      write_headers(bytes, {Opcode::send}, {}, payload);
+      CHECK(header_size(framing) + bytes.size() + (has_mcrc(framing) ? 4 : 0) >= min_frame_size);
       Packet packet;
-      REQUIRE(parse(bytes, packet, has_mcrc(framing)) == Drop::none);
+      REQUIRE(parse(bytes, packet) == Drop::none);
       CHECK(std::get<Data>(packet.body).payload.size() == payload);
     }
   }

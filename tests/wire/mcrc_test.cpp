@@ -1,12 +1,13 @@
-#include "transport/wire/mcrc.hpp"
+#include "transport/protection/mcrc.hpp"
 
 #include <algorithm>
 #include <vector>
 
 #include "tests/support/catch.hpp"
 #include "tools/sim/random.hpp"
+#include "transport/protection/plain.hpp"
 
-namespace metaroce::wire::test {
+namespace metaroce::protection::test {
 namespace {
 
 std::vector<std::byte> noise(size_t size) {
@@ -48,4 +49,24 @@ TEST_CASE("filling and sealing in one pass gives the same packet as in two") {
   }
 }
 
-}  // namespace metaroce::wire::test
+TEST_CASE("a packet with any bit wrong, or too short for a header, is dropped and counted") {
+  auto good = noise(36);
+  seal(good);
+  Plain protection;
+  core::Counters counters;
+  const auto opens = [&](wire::Bytes bytes) {
+    return protection.open({.bytes = bytes, .stride = 36}, counters).size();
+  };
+  CHECK(opens(good) == 1);
+  for (size_t bit = 0; bit < 8 * good.size(); ++bit) {
+    auto batch = good;
+    batch[bit / 8] ^= std::byte{1} << bit % 8;
+    batch.insert(batch.end(), good.begin(), good.end());
+    CHECK(opens(batch) == 1);
+  }
+  CHECK(opens(noise(15)) == 0);
+  CHECK(counters.drop_bad_mcrc == 8 * good.size());
+  CHECK(counters.drop_truncated == 1);
+}
+
+}  // namespace metaroce::protection::test

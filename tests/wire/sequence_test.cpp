@@ -1,7 +1,7 @@
-#include "transport/wire/sequence.hpp"
+#include "transport/metaroce/wire/sequence.hpp"
 
 #include "tests/support/catch.hpp"
-#include "transport/wire/bit_vector.hpp"
+#include "transport/metaroce/wire/bit_vector.hpp"
 
 namespace metaroce::wire::test {
 

@@ -9,8 +9,8 @@
 #include <cstring>
 
 #include "tools/command/process.hpp"
-#include "transport/core/connection.hpp"
 #include "transport/link/udp/udp_socket.hpp"
+#include "transport/metaroce/strangers.hpp"
 #include "transport/nic/links.hpp"
 #include "transport/nic/ports.hpp"
 
@@ -20,16 +20,6 @@ namespace {
 using namespace std::chrono_literals;
 
 auto now() { return std::chrono::steady_clock::now(); }
-
-struct LinkOutput final : core::Output {
-  explicit LinkOutput(link::Link& link) : link(link) {}
-  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
-    return link.reserve(route, size);
-  }
-  void commit() override { link.commit(); }
-
-  link::Link& link;
-};
 
 link::Slot claim_slot(link::PortGroup& group) {
   if (const auto slot = group.claim()) return *slot;
@@ -76,6 +66,9 @@ Echoer::Echoer(const settings::Settings& settings, std::span<const Echoes> serie
       group_(settings.udp_port),
       slot_(claim_slot(group_)),
       link_(nic::make_link(settings, slot_, library_folder())),
+      protection_(nic::make_protection(settings)),
+      port_(*link_, *protection_, wire::least_packet(link_->framing())),
+      engine_(protocol::format, port_, *this, 0),
       choice_{settings.devices, settings.planes, settings.framing()} {
   take_snapshot();
   for (const Echoes& each : series) planes_.push_back(link_->add_plane(each.path.local));
@@ -117,7 +110,7 @@ void Echoer::warm_up(std::span<const Echoes> series, core::Duration timeout, uin
 void Echoer::ask(Echoes& series, uint32_t qp) {
   wire::Control echo{.type = wire::ControlType::echo, .id = next_id_++};
   const std::vector<std::byte> padding(
-      series.mtu == 0 ? 0 : series.mtu + wire::max_overhead - wire::packet_size(echo));
+      series.mtu == 0 ? 0 : series.mtu + wire::max_headers - wire::packet_size(echo));
   echo.payload = padding;
   // A new source port each time tries every ECMP path.
   const wire::Route route{series.path, static_cast<uint16_t>(series.sent++),
@@ -126,8 +119,8 @@ void Echoer::ask(Echoes& series, uint32_t qp) {
   const uint64_t dropped = link_->counters().tx_dropped;
   const Time sent_at = now();
   echo.timestamp = core::timestamp(core::Time(sent_at.time_since_epoch()));
-  LinkOutput(*link_).send(route, {wire::Opcode::control, 0, qp, slot_.index << 16}, echo);
-  link_->flush();
+  protocol::send_packet(port_, route, {wire::Opcode::control, 0, qp, slot_.index << 16}, echo);
+  port_.flush();
   if (link_->counters().tx_dropped == dropped) {
     unanswered_[echo.id] = {&series, sent_at};
   } else {
@@ -147,30 +140,23 @@ void Echoer::listen(Time deadline) {
   ppoll(polled.data(), polled.size(), &wait, nullptr);
   if (polled[1].revents != 0) group_.admit();
   if (polled[2].revents != 0 && changes_.changed()) take_snapshot();
-  for (const link::Batch& batch : link_->receive()) {
-    for (size_t at = 0; at < batch.bytes.size(); at += batch.stride) {
-      take(batch.route, batch.bytes.subspan(at, std::min(batch.stride, batch.bytes.size() - at)));
-    }
-  }
-  link_->flush();
+  for (const link::Batch& batch : link_->receive())
+    engine_.receive(batch, core::Time(now().time_since_epoch()));
+  port_.flush();
 }
 
-void Echoer::take(const wire::Route& route, wire::Bytes bytes) {
-  wire::Packet packet;
-  if (wire::parse(bytes, packet, wire::has_mcrc(link_->framing())) != wire::Drop::none) return;
-  const auto* const control = std::get_if<wire::Control>(&packet.body);
-  const unsigned slot = link::slot_of(packet.base.dest_qp);
-  if (slot != slot_.index && (group_.is_live(slot) || group_.is_bound(packet.base.dest_qp))) {
-    link_->hand_on(route, bytes);
-  } else if (control == nullptr || control->type != wire::ControlType::echo_reply) {
-    group_.tidy();
-    core::Counters unused;
-    LinkOutput output(*link_);
-    core::answer_stranger(packet, route, profile_, unused, output);
-  } else if (const auto question = unanswered_.extract(control->id)) {
-    const auto& [series, sent_at] = question.mapped();
-    series->round_trips.push_back(now() - sent_at);
-    series->error = control->echo.error;
+void Echoer::answer(const core::Arrival& arrival, core::Output& output) {
+  for (const wire::Bytes& bytes : arrival.packets) {
+    wire::Packet packet;
+    if (!protocol::read_packet(bytes, packet, engine_.counters())) continue;
+    const auto* const control = std::get_if<wire::Control>(&packet.body);
+    if (control == nullptr || control->type != wire::ControlType::echo_reply) {
+      protocol::answer_strangers({{&bytes, 1}, arrival.route}, profile_, engine_.counters(), output);
+    } else if (const auto question = unanswered_.extract(control->id)) {
+      const auto& [series, sent_at] = question.mapped();
+      series->round_trips.push_back(now() - sent_at);
+      series->error = control->echo.error;
+    }
   }
 }
 

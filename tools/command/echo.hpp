@@ -6,9 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "transport/engine/engine.hpp"
 #include "transport/link/udp/port_group.hpp"
+#include "transport/metaroce/wire/headers.hpp"
 #include "transport/settings/settings.hpp"
-#include "transport/wire/headers.hpp"
 
 namespace metaroce::command {
 
@@ -29,7 +30,7 @@ struct Echoes {
   wire::EchoError error = wire::EchoError::none;
 };
 
-class Echoer {
+class Echoer final : private engine::Strays {
  public:
   // No QP has this number, so any process of the host may answer for it.
   static constexpr uint32_t any_qp = 0xffffff;
@@ -60,12 +61,16 @@ class Echoer {
   void ask(Echoes& series, uint32_t qp);
   // Takes what has come, or what comes first before `deadline`.
   void listen(Time deadline);
-  void take(const wire::Route& route, wire::Bytes bytes);
+  bool pass_on(const link::Batch& packets) override { return link::pass_on(slot_, *link_, packets); }
+  void answer(const core::Arrival& arrival, core::Output& output) override;
 
   const core::Profile profile_;
   link::PortGroup group_;
   link::Slot slot_;
   std::unique_ptr<link::Link> link_;
+  std::unique_ptr<protection::Protection> protection_;
+  engine::Port port_;
+  engine::Engine engine_;  // It has no QP.
   netdev::Choice choice_;
   netdev::InterfaceWatch changes_{netdev::InterfaceWatch::Routes::too};
   std::shared_ptr<const netdev::Snapshot> snapshot_;

@@ -26,7 +26,7 @@ Pair::Pair(Cluster& cluster, uint32_t from, uint32_t to)
       report(is_good);
     });
   };
-  for (core::Connection* connection : {&requester, &responder}) {
+  for (protocol::Connection* connection : {&requester, &responder}) {
     connection->add_tag(0, program_);
     connection->attributes() = cluster.attributes;
   }

@@ -13,7 +13,7 @@ class Cluster final : public Transport {
 
   // For the QPs that are made from now on.
   core::Profile profile;
-  core::Attributes attributes;
+  protocol::Attributes attributes;
   const metaroce_cc* controller = nullptr;
   uint32_t mtu = 4096;
 
@@ -35,8 +35,8 @@ class Pair final : public Channel {
   void write(uint32_t bytes) override { post(core::Operation::write, bytes); }
   void post(core::Operation operation, uint32_t bytes);
 
-  core::Connection& requester;
-  core::Connection& responder;
+  protocol::Connection& requester;
+  protocol::Connection& responder;
 
  private:
   Host& from_;

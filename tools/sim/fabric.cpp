@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "transport/wire/codec.hpp"
+#include "transport/metaroce/wire/codec.hpp"
+#include "transport/protection/mcrc.hpp"
 
 namespace metaroce::sim {
 namespace {
@@ -15,9 +16,9 @@ wire::Address address(uint32_t host, uint32_t plane) {
 }
 
 size_t zeros_in(wire::Bytes packet) {
-  if (packet.size() <= wire::max_overhead) return 0;
-  const auto middle =
-      packet.subspan(wire::max_overhead - wire::mcrc_size, packet.size() - wire::max_overhead);
+  constexpr size_t overhead = wire::max_headers + protection::mcrc_size;
+  if (packet.size() <= overhead) return 0;
+  const auto middle = packet.subspan(wire::max_headers, packet.size() - overhead);
   const bool is_blank =
       middle[0] == std::byte{0} && std::memcmp(middle.data(), middle.data() + 1, middle.size() - 1) == 0;
   return is_blank ? middle.size() : 0;
@@ -64,7 +65,7 @@ void Fabric::send(wire::Bytes packet, const wire::Route& route) {
   Frame& frame = frames_[index];
   frame.zeros = zeros_in(packet);
   frame.bytes.assign(packet.begin(), packet.end() - frame.zeros);
-  std::ranges::copy(packet.last(wire::mcrc_size), frame.bytes.end() - wire::mcrc_size);
+  std::ranges::copy(packet.last(protection::mcrc_size), frame.bytes.end() - protection::mcrc_size);
   frame.route = route;
   frame.hop = 0;
 
@@ -108,7 +109,7 @@ void Fabric::act(uint64_t index) {
 }
 
 void Fabric::deliver(const Frame& frame) {
-  const auto crc = frame.bytes.end() - wire::mcrc_size;
+  const auto crc = frame.bytes.end() - protection::mcrc_size;
   arrival_.assign(frame.bytes.begin(), crc);
   arrival_.resize(arrival_.size() + frame.zeros);
   arrival_.insert(arrival_.end(), crc, frame.bytes.end());

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tools/sim/link.hpp"
-#include "transport/wire/headers.hpp"
+#include "transport/metaroce/wire/headers.hpp"
 
 namespace metaroce::sim {
 

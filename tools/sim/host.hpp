@@ -1,4 +1,4 @@
-// A NIC around the real core: it does for its QPs what the engine does, on the virtual clock.
+// A host that runs the real engine and the real protocol, on the virtual clock.
 #pragma once
 
 #include <deque>
@@ -6,7 +6,9 @@
 #include <unordered_map>
 
 #include "tools/sim/fabric.hpp"
-#include "transport/core/connection.hpp"
+#include "transport/engine/engine.hpp"
+#include "transport/metaroce/connection.hpp"
+#include "transport/protection/plain.hpp"
 
 namespace metaroce::sim {
 
@@ -19,70 +21,76 @@ struct HostOptions {
   Duration census = std::chrono::microseconds(100);  // For how long a QP counts as a sender.
 };
 
-class Host final : private Actor, private Station, private core::Output {
+class Host final : private Actor, private Station, private link::Transmitter, private engine::Strays {
  public:
   Host(Fabric& fabric, uint32_t number, const HostOptions& options = {});
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
 
-  core::Connection& create(bool is_rc, const core::Profile& profile);
-  void destroy(core::Connection& connection);
+  protocol::Connection& create(bool is_rc, const core::Profile& profile);
+  void destroy(protocol::Connection& connection);
   // Over every plane, or the first few. Without a controller, the profile's "delay" or "baseline" runs.
-  void connect(core::Connection& connection, const Host& peer, uint32_t peer_qp, uint32_t mtu,
+  void connect(protocol::Connection& connection, const Host& peer, uint32_t peer_qp, uint32_t mtu,
                const metaroce_cc* controller = nullptr, uint32_t planes = UINT32_MAX);
-  void reset(core::Connection& connection);
+  void reset(protocol::Connection& connection);
 
-  void post_send(core::Connection& connection, core::Tag& tag, const core::SendWork& work);
-  void post_receive(core::Connection& connection, core::Tag& tag, const core::ReceiveWork& work);
+  void post_send(protocol::Connection& connection, protocol::Tag& tag, const core::SendWork& work);
+  void post_receive(protocol::Connection& connection, protocol::Tag& tag, const core::ReceiveWork& work);
   // To be called after anything else has been asked of a connection.
-  void attend(core::Connection& connection);
+  void attend(protocol::Connection& connection);
+
+  // It cannot run for so long. Packets wait in its socket meanwhile.
+  void stall(Duration time);
 
   // Of all its QPs, past and present.
   core::Counters counters() const;
   core::Nic& nic() { return nic_; }
+  engine::Engine& engine() { return engine_; }
 
  private:
-  struct Qp {
+  struct Qp final : engine::Endpoint {
     Qp(core::Nic& nic, uint32_t number, bool is_rc, const core::Profile& profile)
         : connection(nic, number, is_rc, profile) {}
+    core::Transport& transport() override { return connection; }
 
-    core::Connection connection;
-    Time armed_for = core::never;
-    uint64_t counted_in = 0;  // The latest census that found it sending here.
-    bool is_stirred = false;  // In `stirred_`.
-    bool is_ready = false;    // In `ready_`.
+    protocol::Connection connection;
   };
 
-  void receive(wire::Bytes bytes, const wire::Route& route) override;
-  std::span<std::byte> reserve(const wire::Route& route, size_t size) override;
-  void commit() override;
-  // The timer of a QP, by its number, or one of the host's own two.
-  void act(uint64_t timer) override;
+  struct Unread {
+    std::vector<std::byte> packet;
+    wire::Route route;
+    Time since;
+  };
 
-  Qp* find(uint32_t number);
-  void stir(Qp& qp, Duration wait);
-  void answer();
-  void send();
-  void review(Qp& qp);
-  void count_sender(Qp& qp);
+  enum Event : uint8_t { settle, turn, timer, resume };
+
+  void receive(wire::Bytes bytes, const wire::Route& route) override;
+  link::Buffer take(const link::Destination& to, size_t stride) override;
+  void send(const link::Batch& batch) override;
+  bool pass_on(const link::Batch& /*packets*/) override { return false; }
+  void answer(const core::Arrival& arrival, core::Output& output) override;
+  void act(uint64_t event) override;
+
+  Qp& qp_of(const protocol::Connection& connection) { return qps_.at(connection.context().number); }
+  void read(wire::Bytes bytes, const wire::Route& route, Duration waited);
+  void schedule(Event event, Time time);
 
   Fabric& fabric_;
   uint32_t number_;
   HostOptions options_;
   core::Nic nic_;
-  core::Counters counters_;
+  protection::Plain protection_;
+  engine::Port port_{*this, protection_};
+  engine::Engine engine_;
   std::unordered_map<uint32_t, Qp> qps_;
   uint32_t next_qp_;
-
-  std::vector<uint32_t> stirred_;  // QPs that may have something to say.
-  std::deque<uint32_t> ready_;     // QPs that have new data, by turns.
-  bool is_sending_ = false;
+  std::array<Time, 4> due_{core::never, core::never, core::never, core::never};  // For each event.
   Time busy_until_;
+  Time stalled_until_;
+  std::vector<Unread> unread_;
   std::vector<std::byte> packet_;
-  wire::Route route_;
-
   uint64_t census_ = 0;
-  std::array<uint32_t, 2> senders_{};  // In this census, and in the one before.
+  uint32_t earlier_senders_ = 0;  // In the census before this one.
 };
 
 }  // namespace metaroce::sim

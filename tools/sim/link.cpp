@@ -3,7 +3,10 @@
 namespace metaroce::sim {
 
 std::optional<Time> Link::carry(size_t size, bool is_urgent, wire::Ecn& ecn, Time now, Random& random) {
-  if (is_dead || random.chance(loss)) return std::nullopt;
+  if (is_dead || random.chance(loss)) {
+    ++losses;
+    return std::nullopt;
+  }
   const Duration wait = is_urgent ? Duration::zero() : backlog(now);
   if (wait > queue) {
     ++overflows;

@@ -32,6 +32,7 @@ struct Link {
 
   uint64_t bytes = 0;  // Carried.
   uint64_t overflows = 0;
+  uint64_t losses = 0;  // By chance, or while it was dead.
   Time busy_until;
 
   Duration backlog(Time now) const { return std::max(busy_until - now, Duration::zero()); }

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "transport/core/host.hpp"
+#include "transport/core/memory.hpp"
 
 namespace metaroce::sim {
 

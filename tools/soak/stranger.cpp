@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "tools/lab/verbs.hpp"
-#include "transport/wire/codec.hpp"
+#include "transport/metaroce/wire/codec.hpp"
+#include "transport/protection/mcrc.hpp"
 
 namespace metaroce::soak {
 
@@ -24,7 +25,8 @@ void send_as_stranger(std::istream& contacts) {
   std::vector<std::byte> packet(wire::packet_size(wire::Opcode::write, length));
   const wire::Base base{wire::Opcode::write, 0, receiver.qp, peer.qp};
   std::ranges::fill(wire::write_headers(packet, base, data, length), std::byte{0xEE});
-  wire::seal(packet);
+  packet.resize(packet.size() + protection::mcrc_size);
+  protection::seal(packet);
 
   sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(2766)};
   std::memcpy(&address.sin_addr, &receiver.gid.raw[12], sizeof address.sin_addr);

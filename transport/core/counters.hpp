@@ -6,7 +6,6 @@
 #include <cstdint>
 
 #include "transport/core/time.hpp"
-#include "transport/wire/codec.hpp"
 
 // clang-format off
 #define METAROCE_COUNTERS(X) \
@@ -98,13 +97,6 @@ struct Counters {
   void count_round_trip(Duration rtt) {
     const size_t bucket = std::bit_width(static_cast<uint64_t>(rtt.count()) / 1000);
     ++round_trips[bucket < round_trips.size() ? bucket : round_trips.size() - 1];
-  }
-
-  void count(wire::Drop drop) {
-    if (drop == wire::Drop::truncated) ++drop_truncated;
-    if (drop == wire::Drop::bad_mcrc) ++drop_bad_mcrc;
-    if (drop == wire::Drop::foreign_opcode) ++drop_foreign_opcode;
-    if (drop == wire::Drop::bad_version) ++drop_bad_version;
   }
 
   Counters& operator+=(const Counters& other) {

@@ -59,7 +59,7 @@ struct Profile {
   uint32_t rto_linear_retries = 3;
   bool tail_probe = true;
   uint32_t max_ack_age = 64;  // Round trips.
-  Duration ack_age_floor = std::chrono::milliseconds(100);
+  Duration ack_age_floor = std::chrono::seconds(2);
 
   // Selective acks (§4.2, §4.6).
   SackMode sack_mode = SackMode::immediate;

@@ -5,6 +5,7 @@
 #include <random>
 #include <vector>
 
+#include "transport/link/batcher.hpp"
 #include "transport/link/wrapper.hpp"
 
 namespace metaroce::link {
@@ -17,24 +18,24 @@ class FaultyLink final : public LinkWrapper {
         faults_(faults),
         random_(faults.seed != 0 ? faults.seed : std::random_device()()) {}
 
-  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
-    route_ = route;
-    return packet_ = LinkWrapper::reserve(route, size);
+  Buffer take(const Destination& to, size_t stride) override {
+    to_ = {to.route, to.receiver};
+    return {std::span(packet_).first(stride)};
   }
 
-  void commit() override {
+  void send(const Batch& batch) override {
     if (strikes(faults_.loss)) return;
-    if (!packet_.empty() && strikes(faults_.corrupt)) {
-      // Without IP there may be no mCRC, or one that is made later. The frame's own CRC would catch it.
+    if (strikes(faults_.corrupt)) {
+      // Without IP, the frame's own CRC would catch it.
       if (framing() != wire::Framing::udp) return;
-      const size_t bit = random_() % (packet_.size() * 8);
+      const size_t bit = random_() % (batch.bytes.size() * 8);
       packet_[bit / 8] ^= std::byte{1} << (bit % 8);
     }
-    if (strikes(faults_.duplicate)) hold(0);
+    if (strikes(faults_.duplicate)) hold(batch.bytes, 0);
     if (has_room() && strikes(faults_.reorder)) {
-      hold(sent_ + 1 + random_() % max_overtakers);
+      hold(batch.bytes, sent_ + 1 + random_() % max_overtakers);
     } else {
-      LinkWrapper::commit();
+      pass(to_, batch.bytes);
       ++sent_;
     }
     release(sent_);
@@ -43,7 +44,7 @@ class FaultyLink final : public LinkWrapper {
   // Nothing is held past a flush: the caller may sleep after it.
   void flush() override {
     release(UINT64_MAX);
-    LinkWrapper::flush();
+    batcher_.flush();
   }
 
   Counters counters() const override {
@@ -56,7 +57,7 @@ class FaultyLink final : public LinkWrapper {
   static constexpr unsigned max_overtakers = 4;
 
   struct Held {
-    wire::Route route;
+    Destination to;
     std::vector<std::byte> bytes;  // Keeps its memory from one packet to the next.
     uint64_t due = 0;              // It goes when this many packets have.
   };
@@ -70,14 +71,19 @@ class FaultyLink final : public LinkWrapper {
   // One place is always left for a duplicate.
   bool has_room() const { return holding_ + 1 < held_.size(); }
 
-  void hold(uint64_t due) {
+  void pass(const Destination& to, wire::Bytes packet) {
+    std::ranges::copy(packet, batcher_.reserve(to, packet.size()).begin());
+    batcher_.commit();
+  }
+
+  void hold(wire::Bytes packet, uint64_t due) {
     Held& held = held_[holding_];
     try {
-      held.bytes.assign(packet_.begin(), packet_.end());
+      held.bytes.assign(packet.begin(), packet.end());
     } catch (const std::bad_alloc&) {
       return;  // Sending never throws: this is one more loss.
     }
-    held.route = route_;
+    held.to = to_;
     held.due = due;
     ++holding_;
   }
@@ -85,16 +91,16 @@ class FaultyLink final : public LinkWrapper {
   void release(uint64_t now) {
     for (size_t i = holding_; i-- > 0;) {
       if (held_[i].due > now) continue;
-      std::ranges::copy(held_[i].bytes, LinkWrapper::reserve(held_[i].route, held_[i].bytes.size()).begin());
-      LinkWrapper::commit();
+      pass(held_[i].to, held_[i].bytes);
       std::swap(held_[i], held_[--holding_]);
     }
   }
 
   const Faults faults_;
   std::mt19937_64 random_;
-  wire::Route route_;
-  std::span<std::byte> packet_;
+  Batcher batcher_{inner()};
+  Destination to_;
+  std::array<std::byte, 65536> packet_;
   std::array<Held, 8> held_;
   size_t holding_ = 0;
   uint64_t sent_ = 0;

@@ -8,21 +8,12 @@
 #include <span>
 #include <vector>
 
+#include "transport/link/transmitter.hpp"
 #include "transport/netdev/snapshot.hpp"
 #include "transport/os/error.hpp"
 #include "transport/wire/framing.hpp"
 
 namespace metaroce::link {
-
-// With the largest path MTU (§10.5), and all headers.
-constexpr size_t largest_packet = 8192 + 56;
-
-// Packets that arrived together. All but the last are `stride` bytes long.
-struct Batch {
-  wire::Route route;  // As seen from here, so that `route.path` is also the way back.
-  std::span<const std::byte> bytes;
-  size_t stride = 0;
-};
 
 struct Counters {
   uint64_t tx_packets = 0;
@@ -39,16 +30,10 @@ struct Counters {
   uint64_t injected_faults = 0;
 };
 
-class Link {
+class Link : public Transmitter {
  public:
   virtual ~Link() = default;
 
-  // Room for one packet of `size` bytes, mCRC included, which is sent only if `commit` follows.
-  // Packets in a row with one route and one size, or a shorter last one, leave as one batch.
-  virtual std::span<std::byte> reserve(const wire::Route& route, size_t size) = 0;
-  virtual void commit() = 0;
-  // Sends what was committed. It never blocks: what the kernel refuses is a counted loss.
-  virtual void flush() = 0;
   // The UDP source port that packets with this entropy leave from.
   virtual uint16_t source_port(uint16_t entropy) { return entropy; }
 
@@ -60,7 +45,6 @@ class Link {
   // whole to the owner of its first packet, but may hold packets for several.
   virtual void hand_on(const wire::Route& route, std::span<const std::byte> packet) = 0;
 
-  // A packet that is received has an mCRC only if the framing does. One to send always has room for it.
   virtual wire::Framing framing() const { return wire::Framing::udp; }
   // Before the first packet, and after each change.
   virtual void set_snapshot(const std::shared_ptr<const netdev::Snapshot>& /*snapshot*/) {}

@@ -11,10 +11,9 @@ class LinkWrapper : public Link {
  public:
   explicit LinkWrapper(std::unique_ptr<Link> inner) : inner_(std::move(inner)) {}
 
-  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
-    return inner_->reserve(route, size);
-  }
-  void commit() override { inner_->commit(); }
+  Buffer take(const Destination& to, size_t stride) override { return inner_->take(to, stride); }
+  void send(const Batch& batch) override { inner_->send(batch); }
+  void arrived(uint32_t ticket, uint32_t packets) override { inner_->arrived(ticket, packets); }
   void flush() override { inner_->flush(); }
   uint16_t source_port(uint16_t entropy) override { return inner_->source_port(entropy); }
   std::span<const Batch> receive() override { return inner_->receive(); }
@@ -29,6 +28,9 @@ class LinkWrapper : public Link {
   std::shared_ptr<void> add_plane(const wire::Address& local) override { return inner_->add_plane(local); }
   void require(const netdev::Interface& interface) const override { inner_->require(interface); }
   Counters counters() const override { return inner_->counters(); }
+
+ protected:
+  Link& inner() { return *inner_; }
 
  private:
   std::unique_ptr<Link> inner_;

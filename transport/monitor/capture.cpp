@@ -12,7 +12,7 @@
 namespace metaroce::monitor {
 namespace {
 
-using Bytes = std::span<const std::byte>;
+using wire::Bytes;
 
 // pcapng is written in the writer's own byte order.
 enum Block : uint32_t { section = 0x0a0d0d0a, interface = 1, packet = 6 };
@@ -48,31 +48,20 @@ class CapturingLink final : public link::LinkWrapper {
   }
   ~CapturingLink() override { save(); }
 
-  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
-    route_ = route;
-    return packet_ = LinkWrapper::reserve(route, size);
-  }
-
-  void commit() override {
-    route_.entropy = source_port(route_.entropy);
-    record(outbound, route_, packet_);
-    LinkWrapper::commit();
-  }
-
   // Saved first, so that in a file that processes share an answer follows its question.
-  void flush() override {
+  void send(const link::Batch& batch) override {
+    wire::Route route = batch.route;
+    route.entropy = source_port(route.entropy);
+    batch.for_each([&](Bytes each) { record(outbound, route, each); });
     save();
-    LinkWrapper::flush();
+    LinkWrapper::send(batch);
   }
 
   std::span<const link::Batch> receive() override {
     const auto batches = LinkWrapper::receive();
     for (link::Batch batch : batches) {
       std::swap(batch.route.path.local, batch.route.path.remote);
-      for (size_t at = 0; at < batch.bytes.size(); at += batch.stride) {
-        record(inbound, batch.route,
-               batch.bytes.subspan(at, std::min(batch.stride, batch.bytes.size() - at)));
-      }
+      batch.for_each([&](Bytes each) { record(inbound, batch.route, each); });
     }
     save();
     return batches;
@@ -82,14 +71,11 @@ class CapturingLink final : public link::LinkWrapper {
   static constexpr size_t enough = 128 << 10;
 
   // `route.path.local` is the source.
-  void make_frame(Direction direction, const wire::Route& route, Bytes payload) {
+  void make_frame(const wire::Route& route, Bytes payload) {
     const bool is_udp = framing() == wire::Framing::udp;
     const size_t start = is_udp ? wire::udp_headers_size(route.path.remote) : wire::header_size(framing());
-    frame_.assign(start + payload.size() + wire::min_frame_size, std::byte{0});
+    frame_.assign(start + payload.size(), std::byte{0});
     std::ranges::copy(payload, &frame_[start]);
-    const bool is_fit = is_udp || direction == inbound;
-    const size_t size = is_fit ? payload.size() : wire::fit_packet(framing(), &frame_[start], payload.size());
-    frame_.resize(start + size);
     if (is_udp) return wire::write_udp_headers(frame_, route, port_, wire::Checksums::both);
     wire::write_frame_header(framing(), route, frame_.data());
   }
@@ -98,7 +84,7 @@ class CapturingLink final : public link::LinkWrapper {
     if (has_failed_) return;
     const uint64_t now =
         std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-    make_frame(direction, route, payload);
+    make_frame(route, payload);
     const uint32_t size = frame_.size();
     put_block(pending_, packet, [&] {
       put(pending_, uint32_t{0}, static_cast<uint32_t>(now >> 32), static_cast<uint32_t>(now), size, size);
@@ -117,8 +103,6 @@ class CapturingLink final : public link::LinkWrapper {
 
   const OutputFile& file_;
   const uint16_t port_;
-  wire::Route route_;
-  std::span<std::byte> packet_;
   std::vector<std::byte> frame_;
   std::string pending_;
   bool has_failed_ = false;

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "transport/core/counters.hpp"
-#include "transport/core/host.hpp"
+#include "transport/core/nic.hpp"
 #include "transport/link/link.hpp"
 
-namespace metaroce::core {
+namespace metaroce::protocol {
 class Connection;
 }
 
@@ -67,8 +67,8 @@ struct FlowReport {
 };
 
 struct QpReport {
-  // Takes all that the core knows.
-  static QpReport of(const core::Connection& connection);
+  // Takes all that the protocol knows.
+  static QpReport of(const protocol::Connection& connection);
 
   std::string interface;
   std::string type;

@@ -1,23 +1,22 @@
 add_library(metaroce_nic STATIC
+  adapter.cpp
   address_list.cpp
-  alarm.cpp
   connected_qp.cpp
   controllers.cpp
   cq.cpp
   datagram_qp.cpp
-  engine.cpp
   grh.cpp
   keys.cpp
   links.cpp
   observe.cpp
   ports.cpp
+  progress_thread.cpp
   qp.cpp
   qp_numbers.cpp
   rate_meter.cpp
-  scheduler.cpp
+  shard.cpp
   shim.cpp
   srq.cpp
-  switchboard.cpp
   tag_qp.cpp
   translate.cpp
   worker.cpp
@@ -26,4 +25,4 @@ target_compile_definitions(metaroce_nic PRIVATE METAROCE_VERSION="${PROJECT_VERS
 # Only the structures of verbs.h are used, not its library.
 target_include_directories(metaroce_nic SYSTEM PUBLIC ${IBVERBS_INCLUDE_DIRS})
 target_link_libraries(metaroce_nic PUBLIC
-  metaroce_core metaroce_link metaroce_netdev metaroce_monitor metaroce_settings ${CMAKE_DL_LIBS})
+  metaroce_engine metaroce_protocol metaroce_link metaroce_netdev metaroce_monitor metaroce_settings ${CMAKE_DL_LIBS})

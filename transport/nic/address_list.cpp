@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "transport/core/planes.hpp"
+#include "transport/metaroce/planes.hpp"
 
 namespace metaroce::nic {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 template <class T>
 bool add_once(std::vector<T>& list, const T& item, size_t weight) {
   if (std::ranges::find(list, item) != list.end()) return true;
-  if ((list.size() + 1) * std::max<size_t>(weight, 1) > core::max_planes) return false;
+  if ((list.size() + 1) * std::max<size_t>(weight, 1) > protocol::max_planes) return false;
   list.push_back(item);
   return true;
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "transport/nic/adapter.hpp"
 #include "transport/nic/controllers.hpp"
-#include "transport/nic/engine.hpp"
 #include "transport/nic/tag_qp.hpp"
 #include "transport/nic/translate.hpp"
 
@@ -13,26 +13,19 @@ ConnectedQp::ConnectedQp(const metaroce_shim_qp_init& init, Worker& worker, uint
     : pd_(*init.pd),
       worker_(worker),
       number_(number),
-      connection_(worker.board().nic(), number, init.type == IBV_QPT_RC, pd_.nic.engine->settings().profile) {
-  worker.board().add(number, *this);
+      connection_(worker.shard().nic(), number, init.type == IBV_QPT_RC,
+                  pd_.nic.adapter->settings().profile) {
+  worker.shard().add(number, *this);
 }
 
-ConnectedQp::~ConnectedQp() { worker_.board().remove(number_); }
+ConnectedQp::~ConnectedQp() { worker_.shard().remove(number_); }
 
-void ConnectedQp::receive(const wire::Packet& packet, const wire::Route& route, Time now,
-                          core::Output& output) {
-  const uint64_t taken = counters().data_received;
-  connection_.receive(packet, route, now, output);
-  if (awaits_first_packet_ && counters().data_received != taken) {
-    awaits_first_packet_ = false;
+void ConnectedQp::served() {
+  if (received_before_ && received_before_ != counters().data_received) {
+    received_before_.reset();
     if (tags_.front()->state() == IBV_QPS_RTR) tags_.front()->raise(IBV_EVENT_COMM_EST);
   }
-}
-
-void ConnectedQp::transmit(Time now, core::Output& output, uint32_t budget) {
-  connection_.acknowledge(output);
-  connection_.transmit(now, output, budget);
-  if (worker_.board().log()) log_connection();
+  if (worker_.shard().log()) log_connection();
   if (!connection_.attributes().paused) return;
   for (TagQp* tag : tags_) tag->check_drained();
 }
@@ -40,17 +33,17 @@ void ConnectedQp::transmit(Time now, core::Output& output, uint32_t budget) {
 void ConnectedQp::ports_changed(const Ports& ports) {
   if (!connection_.is_connected()) return;
   uint16_t ready = 0;
-  const core::Planes& planes = connection_.planes();
+  const protocol::Planes& planes = connection_.planes();
   for (size_t i = 0; i < planes.size(); ++i) ready |= ports.is_ready(planes.path(i)) ? 1U << i : 0;
   connection_.set_local_ports(ready);
 }
 
 void ConnectedQp::offer_receive(uint8_t tag) {
-  if (core::Tag* const found = connection_.tags().find(tag)) connection_.offer_receive(*found);
+  if (protocol::Tag* const found = connection_.tags().find(tag)) connection_.offer_receive(*found);
 }
 
 core::Profile ConnectedQp::profile_for(const wire::Address& destination) const {
-  const settings::Settings& settings = pd_.nic.engine->settings();
+  const settings::Settings& settings = pd_.nic.adapter->settings();
   core::Profile profile = settings.profile_for(destination);
   for (const auto& [key, name] : options_) {
     if (key != "profile") continue;
@@ -69,7 +62,7 @@ int ConnectedQp::modify(TagQp& tag, const ibv_qp_attr& attr, int mask, const met
   const bool moves = (mask & IBV_QP_STATE) != 0;
   const bool ends = moves && (attr.qp_state == IBV_QPS_ERR || attr.qp_state == IBV_QPS_RESET);
   // A tag that was reset on a working QP is brought up again by itself (§5.3.3).
-  const bool is_catching_up = connection_.is_connected() && tag.tag_->state() == core::Tag::State::reset;
+  const bool is_catching_up = connection_.is_connected() && tag.tag_->state() == protocol::Tag::State::reset;
   const bool is_alone = tags_.size() > 1 && (ends ? tag.tag_->number() != 0 : is_catching_up);
 
   AddressList addresses = addresses_;
@@ -92,19 +85,19 @@ int ConnectedQp::modify(TagQp& tag, const ibv_qp_attr& attr, int mask, const met
   } else if (moves) {
     enter(attr.qp_state);
   }
-  worker_.board().touch(*this);
+  worker_.shard().touch(*this);
   return 0;
 }
 
 int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) {
-  Switchboard& board = worker_.board();
-  const Ports& ports = board.ports();
-  core::Peering peering{attr.dest_qp_num, bytes_of(attr.path_mtu), addresses.paths(ports, pd_.nic.index),
-                        addresses.is_paired()};
+  Shard& shard = worker_.shard();
+  const Ports& ports = shard.ports();
+  protocol::Peering peering{attr.dest_qp_num, bytes_of(attr.path_mtu), addresses.paths(ports, pd_.nic.index),
+                            addresses.is_paired()};
   if (peering.paths.empty()) return EINVAL;
   const wire::Address destination = peering.paths.front().remote;
   if (peering.paths.size() == 1)
-    peering.paths = ports.spread(peering.paths.front(), pd_.nic.engine->settings().planes);
+    peering.paths = ports.spread(peering.paths.front(), pd_.nic.adapter->settings().planes);
   core::Profile profile = profile_for(destination);
   if (addresses.traffic_class() != 0) profile.data_dscp = addresses.traffic_class() >> 2;
   peering.mtu = std::max(peering.mtu, profile.least_mtu);
@@ -116,27 +109,27 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
 
   std::vector<std::shared_ptr<void>> planes;
   for (const wire::Path& path : peering.paths) {
-    if (auto added = board.link().add_plane(path.local)) planes.push_back(std::move(added));
+    if (auto added = shard.link().add_plane(path.local)) planes.push_back(std::move(added));
   }
 
   peering.controller = find_controller(profile.controller);
   connection_.profile() = std::move(profile);
-  board.scheduler().join(*this, {destination, link::slot_of(peering.peer)});
+  peering.shared = &shard.engine().scheduler().join(*this, {destination, wire::slot_of(peering.peer)});
   try {
     connection_.connect(peering, now());
   } catch (...) {
-    board.scheduler().leave(*this);
+    shard.engine().scheduler().leave(*this);
     throw;
   }
   planes_ = std::move(planes);
   ports_changed(ports);
-  awaits_first_packet_ = true;
+  received_before_ = counters().data_received;
   has_logged_mtu_ = false;
   return 0;
 }
 
 void ConnectedQp::set_attributes(const ibv_qp_attr& attr, int mask) {
-  core::Attributes& attributes = connection_.attributes();
+  protocol::Attributes& attributes = connection_.attributes();
   if ((mask & IBV_QP_TIMEOUT) != 0) attributes.timeout = timeout_of(attr.timeout);
   if ((mask & IBV_QP_RETRY_CNT) != 0) attributes.retry_count = attr.retry_cnt;
   if ((mask & IBV_QP_RNR_RETRY) != 0) attributes.rnr_retry = attr.rnr_retry;
@@ -151,8 +144,8 @@ void ConnectedQp::enter(ibv_qp_state state) {
   }
   connection_.set_paused(state == IBV_QPS_SQD);
   if (state != IBV_QPS_RESET) return;
-  worker_.board().scheduler().leave(*this);
   connection_.reset();
+  worker_.shard().engine().scheduler().leave(*this);
   addresses_ = {};
   planes_.clear();
 }

@@ -1,11 +1,11 @@
-// An RC or DRIVER QP: a connection of the core, set up through verbs (chapter 10).
+// An RC or DRIVER QP: a MetaRoCE connection, set up through verbs (chapter 10).
 #pragma once
 
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "transport/core/connection.hpp"
+#include "transport/metaroce/connection.hpp"
 #include "transport/nic/address_list.hpp"
 #include "transport/nic/endpoint.hpp"
 #include "transport/nic/nic.hpp"
@@ -21,23 +21,15 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   ConnectedQp(const metaroce_shim_qp_init& init, Worker& worker, uint32_t number);
   ~ConnectedQp();
 
-  void receive(const wire::Packet& packet, const wire::Route& route, Time now, core::Output& output) override;
-  void transmit(Time now, core::Output& output, uint32_t budget) override;
-  bool can_send() const override { return connection_.can_send(); }
+  core::Transport& transport() override { return connection_; }
+  void served() override;
   const core::Counters& counters() const override { return connection_.context().counters; }
   const std::string& interface() const override { return pd_.nic.interface; }
   monitor::QpReport report() const override;
-  bool awaits_answer() const override { return connection_.has_acks(); }
-  uint64_t bytes_in_flight() const override { return connection_.sender().bytes_in_flight(); }
-  Duration least_round_trip() const override { return connection_.sender().rtt().least; }
-  void gather_flows() override { connection_.gather_flows(); }
-  Time deadline() const override { return connection_.deadline(); }
-  void expire(Time now) override { connection_.expire(now); }
-  void hurry() override { connection_.hurry(); }
   void ports_changed(const Ports& ports) override;
   void offer_receive(uint8_t tag) override;
 
-  const core::Connection& connection() const { return connection_; }
+  const protocol::Connection& connection() const { return connection_; }
   const std::vector<TagQp*>& tags() const { return tags_; }
 
  private:
@@ -54,12 +46,12 @@ class ConnectedQp final : public Endpoint, public std::enable_shared_from_this<C
   metaroce_shim_pd& pd_;
   Worker& worker_;
   const uint32_t number_;
-  core::Connection connection_;
+  protocol::Connection connection_;
   std::vector<TagQp*> tags_;
   AddressList addresses_;
   std::vector<std::shared_ptr<void>> planes_;  // Keep the link open to other interfaces than the device's.
   std::vector<std::pair<std::string, std::string>> options_;
-  bool awaits_first_packet_ = false;
+  std::optional<uint64_t> received_before_;  // Data packets, until the first of this life has come.
   bool has_logged_mtu_ = false;
   std::optional<uint16_t> logged_planes_;  // Those that worked when the log was last told.
 };

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "transport/core/delay_controller.hpp"
+#include "transport/metaroce/delay_controller.hpp"
 #include "transport/settings/settings.hpp"
 
 namespace metaroce::nic {
@@ -22,7 +22,7 @@ constinit std::atomic<const Loaded*> loaded{nullptr};
 
 const metaroce_cc* find_controller(const std::string& name) {
   if (name == "baseline") return nullptr;
-  if (name == core::delay_controller.name) return &core::delay_controller;
+  if (name == protocol::delay_controller.name) return &protocol::delay_controller;
   for (const Loaded* each = loaded; each != nullptr; each = each->next) {
     if (each->name == name) return each->controller;
   }

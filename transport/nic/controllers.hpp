@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "transport/core/metaroce_cc.h"
+#include "transport/metaroce/metaroce_cc.h"
 
 namespace metaroce::nic {
 

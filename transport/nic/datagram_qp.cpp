@@ -1,9 +1,9 @@
 #include "transport/nic/datagram_qp.hpp"
 
-#include "transport/core/connection.hpp"
-#include "transport/nic/engine.hpp"
+#include "transport/nic/adapter.hpp"
 #include "transport/nic/grh.hpp"
 #include "transport/nic/translate.hpp"
+#include "transport/protection/mcrc.hpp"
 
 namespace metaroce::nic {
 namespace {
@@ -16,15 +16,15 @@ constexpr uint32_t own_qkey = 1U << 31;
 }  // namespace
 
 DatagramQp::DatagramQp(const metaroce_shim_qp_init& init, Worker& worker)
-    : Qp(init, worker, worker.board().free_number()), entropy_(worker.board().nic().next_entropy++) {
-  worker.board().add(number(), *this);
+    : Qp(init, worker, worker.shard().free_number()), entropy_(worker.shard().nic().next_entropy++) {
+  worker.shard().add(number(), *this);
 }
 
 DatagramQp::~DatagramQp() {
   const auto lock = worker_.lock();
   worker_.finish_call();
-  worker_.board().remember(*this);
-  worker_.board().remove(number());
+  worker_.shard().remember(*this);
+  worker_.shard().remove(number());
   wipe();
 }
 
@@ -44,7 +44,7 @@ int DatagramQp::modify(const ibv_qp_attr& attr, int mask, const metaroce_shim_pa
   } else if (attr.qp_state == IBV_QPS_SQD && std::exchange(attr_.en_sqd_async_notify, 0) != 0) {
     raise(IBV_EVENT_SQ_DRAINED);
   }
-  worker_.board().touch(*this);
+  worker_.shard().touch(*this);
   worker_.finish_call();
   return 0;
 }
@@ -61,7 +61,7 @@ void DatagramQp::submit(const ibv_send_wr& request) {
   message.qp = request.wr.ud.remote_qpn;
   message.qkey = (request.wr.ud.remote_qkey & own_qkey) != 0 ? attr_.qkey : request.wr.ud.remote_qkey;
   sends_.push();
-  worker_.board().touch(*this);
+  worker_.shard().touch(*this);
 }
 
 void DatagramQp::submit(const ibv_recv_wr& request, unsigned flags) {
@@ -70,7 +70,7 @@ void DatagramQp::submit(const ibv_recv_wr& request, unsigned flags) {
   if (attr_.qp_state == IBV_QPS_ERR) flush_receives();
 }
 
-void DatagramQp::transmit(Time now, core::Output& output, uint32_t /*budget*/) {
+void DatagramQp::serve(Time now, core::Output& output, core::Allowance /*allowance*/) {
   for (; !sends_.empty() && attr_.qp_state != IBV_QPS_SQD; sends_.pop()) {
     const core::Request& request = sends_.front().work.request;
     const bool is_working = attr_.qp_state == IBV_QPS_RTS;
@@ -84,63 +84,69 @@ void DatagramQp::transmit(Time now, core::Output& output, uint32_t /*budget*/) {
 Status DatagramQp::send(const Send& message, Time now, core::Output& output) {
   const auto& [request, list, inline_data, binding] = message.work;
   if (request.status != Status::success) return request.status;
-  const Ports& ports = worker_.board().ports();
+  const Ports& ports = worker_.shard().ports();
   const netdev::Interface* const interface = ports.find(nic.index, nic.interface);
   const uint32_t mtu = bytes_of(interface != nullptr ? active_mtu(*interface) : IBV_MTU_4096);
   if (list.length() + inline_data.size() > mtu) return Status::local_length;
   payload_.resize(list.length());
-  if (!gather(list, 0, {.payload = payload_, .needs_mcrc = false})) return Status::local_protection;
+  if (!gather(list, 0, {.payload = payload_})) return Status::local_protection;
 
   const metaroce_shim_path& path = message.path;
   const uint32_t dscp =
-      path.traffic_class != 0 ? path.traffic_class >> 2 : nic.engine->settings().profile.data_dscp;
+      path.traffic_class != 0 ? path.traffic_class >> 2 : nic.adapter->settings().profile.data_dscp;
   const wire::Route route{ports.path(wire::Address::from_bytes(path.local.raw),
                                      wire::Address::from_bytes(path.remote.raw), nic.index),
                           entropy_, static_cast<uint8_t>(dscp)};
-  output.send(
-      route, {wire::Opcode::control, 0, message.qp, number()},
-      wire::Control{.type = wire::ControlType::datagram,
-                    .timestamp = core::timestamp(now),
-                    .datagram = {message.qkey, request.immediate, request.has_immediate, request.solicited},
-                    .payload = inline_data.empty() ? payload_ : inline_data});
+  protocol::send_datagram({message.qp,
+                           number(),
+                           {message.qkey, request.immediate, request.has_immediate, request.solicited},
+                           inline_data.empty() ? payload_ : inline_data},
+                          route, now, output);
   ++counters_.datagrams_sent;
   return Status::success;
 }
 
-void DatagramQp::receive(const wire::Packet& packet, const wire::Route& route, Time /*now*/,
-                         core::Output& output) {
-  const auto* const control = std::get_if<wire::Control>(&packet.body);
-  const bool is_ready = attr_.qp_state >= IBV_QPS_RTR && attr_.qp_state != IBV_QPS_ERR;
-  if (control == nullptr || !control->has_datagram() || !is_ready) {
-    return core::answer_stranger(packet, route, nic.engine->settings().profile, counters_, output);
+bool DatagramQp::receive(const core::Arrival& arrival, Time /*now*/, core::Output& output) {
+  const core::Profile& profile = nic.adapter->settings().profile;
+  for (const wire::Bytes packet : arrival.packets) {
+    const auto datagram = protocol::read_datagram(packet, arrival.route, profile, counters_, output);
+    if (datagram) take(*datagram, arrival.route, packet.size() + protection::mcrc_size);
   }
-  if (control->datagram.qkey != attr_.qkey) {
+  return false;
+}
+
+void DatagramQp::take(const protocol::Datagram& datagram, const wire::Route& route, size_t packet_size) {
+  if (attr_.qp_state < IBV_QPS_RTR || attr_.qp_state == IBV_QPS_ERR) {
+    ++counters_.drop_unknown_qp;
+    return;
+  }
+  if (datagram.header.qkey != attr_.qkey) {
     ++counters_.drop_datagram_qkey;
     return;
   }
-  const size_t length = sizeof(Grh) + control->payload.size();
+  const size_t length = sizeof(Grh) + datagram.payload.size();
   if (const std::optional<uint64_t> room = next_receive(length); !room || *room < length) {
     ++(room ? counters_.drop_datagram_too_long : counters_.drop_datagram_no_receive);
     return;
   }
 
   const core::ReceiveWork& work = receives_.front();
-  const Grh grh = make_grh(route, wire::packet_size(*control));
+  const Grh grh = make_grh(route, packet_size);
   core::Completion completion{.id = work.id,
                               .length = static_cast<uint32_t>(length),
-                              .immediate = control->datagram.immediate,
+                              .immediate = datagram.header.immediate,
                               .is_receive = true,
-                              .solicited = control->datagram.solicited,
-                              .has_immediate = control->datagram.has_immediate};
+                              .solicited = datagram.header.solicited,
+                              .has_immediate = datagram.header.has_immediate};
   if (!scatter(work.list, 0, grh, core::Access::receive) ||
-      !scatter(work.list, grh.size(), control->payload, core::Access::receive)) {
+      !scatter(work.list, grh.size(), datagram.payload, core::Access::receive)) {
     completion.status = Status::local_protection;
   }
   receives_.pop();
   ++counters_.datagrams_received;
 
   ibv_wc wc = translate(completion);
-  wc.src_qp = packet.base.source_qp;
+  wc.src_qp = datagram.source_qp;
   wc.wc_flags |= IBV_WC_GRH;
   // Ethernet has no service level. ConnectX NICs put the kind of IP header here, and UCX depends on it.
   wc.sl = route.path.local.is_v4() ? 2 : 1;

@@ -1,15 +1,16 @@
-// A UD QP. MetaRoCE has no datagrams, so each travels as a control packet of our own type.
+// A UD QP.
 #pragma once
 
 #include <vector>
 
 #include "transport/core/ring.hpp"
+#include "transport/metaroce/datagrams.hpp"
 #include "transport/nic/endpoint.hpp"
 #include "transport/nic/qp.hpp"
 
 namespace metaroce::nic {
 
-class DatagramQp final : public Qp, public Endpoint {
+class DatagramQp final : public Qp, public Endpoint, private core::Transport {
  public:
   // It needs the worker's lock.
   DatagramQp(const metaroce_shim_qp_init& init, Worker& worker);
@@ -17,10 +18,7 @@ class DatagramQp final : public Qp, public Endpoint {
 
   int modify(const ibv_qp_attr& attr, int mask, const metaroce_shim_path* path) override;
 
-  void receive(const wire::Packet& packet, const wire::Route& route, Time now, core::Output& output) override;
-  void transmit(Time now, core::Output& output, uint32_t budget) override;
-  // Nothing holds a datagram back, so it never waits for a turn.
-  bool can_send() const override { return false; }
+  core::Transport& transport() override { return *this; }
   const core::Counters& counters() const override { return counters_; }
   const std::string& interface() const override { return nic.interface; }
   monitor::QpReport report() const override;
@@ -32,6 +30,12 @@ class DatagramQp final : public Qp, public Endpoint {
     uint32_t qp;
     uint32_t qkey;
   };
+
+  bool receive(const core::Arrival& arrival, Time now, core::Output& output) override;
+  void serve(Time now, core::Output& output, core::Allowance allowance) override;
+  // Nothing holds a datagram back, so it never waits for a turn.
+  core::Demand demand() const override { return {}; }
+  void take(const protocol::Datagram& datagram, const wire::Route& route, size_t packet_size);
 
   bool allows(const ibv_send_wr& request) const override;
   void submit(const ibv_send_wr& request) override;

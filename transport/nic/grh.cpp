@@ -7,18 +7,13 @@
 #include <bit>
 #include <cstring>
 
+#include "transport/wire/ip_frame.hpp"
+
 namespace metaroce::nic {
 namespace {
 
 // A reply takes its own from here, so it is the usual first value, not what was left on arrival.
 constexpr uint8_t hop_limit = 64;
-
-uint16_t checksum(const iphdr& header) {
-  uint32_t sum = 0;
-  for (const uint16_t word : std::bit_cast<std::array<uint16_t, sizeof header / 2>>(header)) sum += word;
-  while (sum > UINT16_MAX) sum = (sum & UINT16_MAX) + (sum >> 16);
-  return ~sum;
-}
 
 }  // namespace
 
@@ -36,7 +31,7 @@ Grh make_grh(const wire::Route& received, size_t packet_size) {
     header.protocol = IPPROTO_UDP;
     std::memcpy(&header.saddr, &path.remote.bytes[12], sizeof header.saddr);
     std::memcpy(&header.daddr, &path.local.bytes[12], sizeof header.daddr);
-    header.check = checksum(header);
+    header.check = wire::checksum(std::as_bytes(std::span(&header, 1)));
     std::memcpy(&grh[grh.size() - sizeof header], &header, sizeof header);
   } else {
     ip6_hdr header{};

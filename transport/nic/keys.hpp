@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "shim/metaroce_shim.h"
-#include "transport/core/host.hpp"
+#include "transport/core/memory.hpp"
 #include "transport/os/registered_pages.hpp"
 
 namespace metaroce::nic {

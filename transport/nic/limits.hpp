@@ -5,8 +5,8 @@
 #include <cstdio>
 
 #include "shim/metaroce_shim.h"
-#include "transport/core/planes.hpp"
-#include "transport/core/requester.hpp"
+#include "transport/metaroce/planes.hpp"
+#include "transport/metaroce/requester.hpp"
 
 namespace metaroce::nic {
 
@@ -20,13 +20,13 @@ inline metaroce_shim_limits limits() {
       .size = sizeof limits,
       .max_inline_data = max_inline_data,
       .max_tags = 256,
-      .max_planes = core::max_planes,
+      .max_planes = protocol::max_planes,
       .clock_khz = 1'000'000,  // A tick is a nanosecond.
       .device = {.max_mr_size = uint64_t{1} << 47,
                  .page_size_cap = ~uint64_t{0xFFF},
                  .vendor_id = 0xFFFFFF,  // No company's.
                  .max_qp = qps,
-                 .max_qp_wr = core::max_open_messages,
+                 .max_qp_wr = protocol::max_open_messages,
                  .device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
                                      IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
                                      IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |

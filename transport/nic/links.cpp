@@ -8,6 +8,7 @@
 #include "transport/link/dpdk/module.hpp"
 #include "transport/link/ethernet/ethernet_link.hpp"
 #include "transport/netdev/interfaces.hpp"
+#include "transport/protection/plain.hpp"
 
 namespace metaroce::nic {
 namespace {
@@ -43,6 +44,10 @@ std::unique_ptr<link::Link> make_link(const settings::Settings& settings, const 
       .make_link({settings.dpdk_ports, settings.dpdk_options, settings.devices,
                   static_cast<uint16_t>(settings.udp_port), settings.source_ports},
                  netdev::list_interfaces(netdev::Speeds::skip));
+}
+
+std::unique_ptr<protection::Protection> make_protection(const settings::Settings& settings) {
+  return std::make_unique<protection::Plain>(wire::has_mcrc(settings.framing()));
 }
 
 }  // namespace metaroce::nic

@@ -10,7 +10,7 @@
 
 namespace metaroce::nic {
 
-class Engine;
+class Adapter;
 
 // Something that lives until the program destroys it, or closes its device.
 struct Resource {
@@ -25,7 +25,7 @@ struct Resource {
 }  // namespace metaroce::nic
 
 struct metaroce_shim_nic {
-  std::shared_ptr<metaroce::nic::Engine> engine;
+  std::shared_ptr<metaroce::nic::Adapter> adapter;
   std::string interface;
   int index = 0;
   metaroce_shim_host events{};

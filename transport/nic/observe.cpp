@@ -1,10 +1,10 @@
-// All that the engine tells the monitor: its figures, and its changes of state.
+// All that the NIC tells the monitor: its figures, and its changes of state.
 #include <algorithm>
 #include <array>
 #include <functional>
 
+#include "transport/nic/adapter.hpp"
 #include "transport/nic/datagram_qp.hpp"
-#include "transport/nic/engine.hpp"
 #include "transport/nic/tag_qp.hpp"
 
 namespace metaroce::nic {
@@ -50,32 +50,32 @@ const char* reason_for(core::Status status) {
 
 }  // namespace
 
-void Engine::add_figures(monitor::Report& report) {
+void Adapter::add_figures(monitor::Report& report) {
   for (unsigned i = 0; i < worker_count_; ++i) {
     const auto lock = workers_[i]->lock();
-    workers_[i]->board().add_figures(report);
+    workers_[i]->shard().add_figures(report);
   }
   std::ranges::sort(report.qps, {}, &monitor::QpReport::number);
 }
 
-void Switchboard::add_figures(monitor::Report& report) const {
+void Shard::add_figures(monitor::Report& report) const {
   report.add(link_->counters());
   std::ranges::transform(report.controller_counters, nic_.controller_counters,
                          report.controller_counters.begin(), std::plus());
-  report.devices[""] += counters_;
+  report.devices[""] += engine_.counters();
   for (const auto& [interface, counters] : removed_) report.devices[interface] += counters;
-  report.qps.reserve(report.qps.size() + endpoints_.size());
-  for (const auto& [number, endpoint] : endpoints_) {
-    report.devices[endpoint->interface()] += endpoint->counters();
-    report.qps.push_back(endpoint->report());
-  }
+  report.qps.reserve(report.qps.size() + engine_.endpoints().size());
+  for_each([&](const Endpoint& endpoint) {
+    report.devices[endpoint.interface()] += endpoint.counters();
+    report.qps.push_back(endpoint.report());
+  });
 }
 
-void Switchboard::remember(const Endpoint& endpoint) noexcept {
+void Shard::remember(const Endpoint& endpoint) noexcept {
   try {
     if (monitor_.remembers_qps()) monitor_.remember(endpoint.report());
   } catch (const std::bad_alloc&) {
-    ++counters_.drop_no_memory;
+    ++engine_.counters().drop_no_memory;
   }
 }
 
@@ -94,7 +94,7 @@ monitor::QpReport DatagramQp::report() const {
           .counters = counters_};
 }
 
-void Engine::log_changes(const Ports& before, const Ports& after) const {
+void Adapter::log_changes(const Ports& before, const Ports& after) const {
   const monitor::Log& log = monitor_.log();
   for (const netdev::Interface& was : before.interfaces) {
     if (after.at(was.index) == nullptr) log("%s is gone", was.name.c_str());
@@ -111,19 +111,19 @@ void Engine::log_changes(const Ports& before, const Ports& after) const {
 
 void ConnectedQp::log_connection() {
   if (!connection_.is_connected()) return logged_planes_.reset();
-  const core::Context& context = connection_.context();
+  const protocol::Context& context = connection_.context();
   if (context.agreement.mtu != 0 && context.agreement.mtu != context.mtu &&
       !std::exchange(has_logged_mtu_, true)) {
-    worker_.board().log()(
+    worker_.shard().log()(
         "QP %#x: its path MTU is %u, but the peer's is %u, so a message of over %u bytes may fail", number_,
         context.mtu, context.agreement.mtu, std::min(context.mtu, context.agreement.mtu));
   }
-  const core::Planes& planes = connection_.planes();
+  const protocol::Planes& planes = connection_.planes();
   uint16_t working = 0;
   for (size_t i = 0; i < planes.size(); ++i) {
     working |= planes.is_working(i) << i;
     if (logged_planes_ && (*logged_planes_ >> i & 1) == planes.is_working(i)) continue;
-    worker_.board().log()("QP %#x: plane %s -> %s is %s (peer %#x, path MTU %u)", number_,
+    worker_.shard().log()("QP %#x: plane %s -> %s is %s (peer %#x, path MTU %u)", number_,
                           planes.path(i).local.to_string().c_str(), planes.path(i).remote.to_string().c_str(),
                           planes.is_working(i) ? "in use" : "out of use", context.peer, context.mtu);
   }
@@ -131,18 +131,18 @@ void ConnectedQp::log_connection() {
 }
 
 void ConnectedQp::log_misfit(const wire::Path& path, uint32_t mtu) const {
-  worker_.board().log()("QP %#x: cannot connect: a path MTU of %u does not fit the interface that has %s",
+  worker_.shard().log()("QP %#x: cannot connect: a path MTU of %u does not fit the interface that has %s",
                         number_, mtu, path.local.to_string().c_str());
 }
 
 ibv_qp_state Qp::set_state(ibv_qp_state state) {
   const ibv_qp_state before = std::exchange(attr_.qp_state, state);
-  if (before != state) worker_.board().log()("QP %#x: %s -> %s", number_, name_of(before), name_of(state));
+  if (before != state) worker_.shard().log()("QP %#x: %s -> %s", number_, name_of(before), name_of(state));
   return before;
 }
 
 void Qp::log_failure(core::Failure failure) const {
-  const monitor::Log& log = worker_.board().log();
+  const monitor::Log& log = worker_.shard().log();
   if (failure == core::Failure::peer_invalid) log("QP %#x: the peer sent an invalid request", number_);
   if (failure == core::Failure::peer_access)
     log("QP %#x: the peer asked for memory that it may not have", number_);
@@ -150,7 +150,7 @@ void Qp::log_failure(core::Failure failure) const {
 
 void Qp::log_failure(const core::Completion& completion) const {
   if (const char* const reason = reason_for(completion.status)) {
-    worker_.board().log()("QP %#x: a %s failed: %s", number_, completion.is_receive ? "receive" : "request",
+    worker_.shard().log()("QP %#x: a %s failed: %s", number_, completion.is_receive ? "receive" : "request",
                           reason);
   }
 }

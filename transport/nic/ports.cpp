@@ -4,7 +4,8 @@
 #include <array>
 
 #include "transport/core/work.hpp"
-#include "transport/wire/codec.hpp"
+#include "transport/metaroce/packets.hpp"
+#include "transport/protection/mcrc.hpp"
 #include "transport/wire/planes.hpp"
 
 namespace metaroce::nic {
@@ -14,7 +15,8 @@ namespace {
 uint32_t with_headers(uint32_t mtu, const netdev::Interface& interface, bool is_v4) {
   constexpr uint32_t udp_over_v4 = 28, udp_over_v6 = 48;
   const wire::Framing framing = interface.framing;
-  const uint32_t packet = mtu + wire::max_overhead - (wire::has_mcrc(framing) ? 0 : wire::mcrc_size);
+  const uint32_t packet =
+      mtu + protocol::format.max_headers + (wire::has_mcrc(framing) ? protection::mcrc_size : 0);
   if (framing == wire::Framing::udp) return packet + (is_v4 ? udp_over_v4 : udp_over_v6);
   return packet + wire::header_size(framing) - wire::ethernet_header_size;
 }

@@ -3,7 +3,7 @@
 #include <functional>
 #include <utility>
 
-#include "transport/nic/engine.hpp"
+#include "transport/nic/adapter.hpp"
 #include "transport/nic/limits.hpp"
 #include "transport/nic/translate.hpp"
 #include "transport/os/guard.hpp"
@@ -24,7 +24,7 @@ Qp::Qp(const metaroce_shim_qp_init& init, Worker& worker, uint32_t number)
       init_(init),
       worker_(worker),
       number_(number),
-      keys_(nic.engine->keys()) {
+      keys_(nic.adapter->keys()) {
   cq_of(init.send_cq).attach(worker);
   cq_of(init.recv_cq).attach(worker);
 }
@@ -38,7 +38,7 @@ int Qp::check(const ibv_send_wr& request, uint32_t ahead) const {
     return EINVAL;
   // Not the QP's own limit: NCCL posts more than it has asked for.
   if (is_inline(request) && length_of(request) > max_inline_data) return EINVAL;
-  return sends_.load(relaxed) + ahead < init_.cap.max_send_wr ? 0 : ENOMEM;
+  return sends_.used.load(relaxed) + ahead < init_.cap.max_send_wr ? 0 : ENOMEM;
 }
 
 int Qp::post_send(ibv_send_wr* list, ibv_send_wr** bad, bool all_or_none) {
@@ -63,7 +63,7 @@ int Qp::post_send(ibv_send_wr* list, ibv_send_wr** bad, bool all_or_none) {
 void Qp::prepare(const ibv_send_wr& request, core::SendWork& work) {
   translate(request, work);
   work.request.signaled |= init_.signal_all != 0;
-  sends_.fetch_add(1, relaxed);
+  sends_.used.fetch_add(1, relaxed);
   worker_.count_post(work.list.length() + work.inline_data.size());
 }
 
@@ -72,9 +72,9 @@ int Qp::post_recv(ibv_recv_wr* list, unsigned flags, ibv_recv_wr** bad) {
   const int error = post_each(list, bad, [&](const ibv_recv_wr& request) {
     if (attr_.qp_state == IBV_QPS_RESET || init_.srq != nullptr) return EINVAL;
     if (request.num_sge < 0 || std::cmp_greater(request.num_sge, init_.cap.max_recv_sge)) return EINVAL;
-    if (receives_.load(relaxed) >= init_.cap.max_recv_wr) return ENOMEM;
+    if (receives_.used.load(relaxed) >= init_.cap.max_recv_wr) return ENOMEM;
     submit(request, flags);
-    receives_.fetch_add(1, relaxed);
+    receives_.used.fetch_add(1, relaxed);
     return 0;
   });
   worker_.finish_call();
@@ -89,7 +89,7 @@ ibv_qp_attr Qp::query() const {
 void Qp::wipe() {
   cq_of(init_.send_cq).purge(sends_);
   cq_of(init_.recv_cq).purge(receives_);
-  sends_ = receives_ = 0;
+  sends_.used = receives_.used = 0;
   attr_ = {};
   has_lost_completion_ = false;
 }
@@ -120,8 +120,9 @@ bool Qp::copy(std::byte* to, const std::byte* from, size_t size) {
                                   [&] { return os::guard::copy(to, from, size); });
 }
 
-bool Qp::fill(const core::Blank& blank, const std::byte* from) {
-  return touch_found(from, blank.payload.size(), [&] { return os::guard::run([&] { blank.fill(from); }); });
+bool Qp::fill(const core::Unsealed& unsealed, const std::byte* from) {
+  return touch_found(from, unsealed.payload.size(),
+                     [&] { return os::guard::run([&] { unsealed.fill(from); }); });
 }
 
 bool Qp::copy_rising(std::byte* to, const std::byte* from, size_t size) {
@@ -145,7 +146,7 @@ bool Qp::invalidate(uint32_t key) { return keys_.invalidate(asker(), key); }
 
 void Qp::complete(const core::Completion& completion) {
   if (!completion.signaled && completion.status == core::Status::success) {
-    sends_.fetch_sub(1, relaxed);
+    sends_.used.fetch_sub(1, relaxed);
     return;
   }
   ibv_wc wc = translate(completion);

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "transport/core/host.hpp"
+#include "transport/core/memory.hpp"
 #include "transport/nic/cq.hpp"
 #include "transport/nic/keys.hpp"
 #include "transport/nic/srq.hpp"
@@ -26,7 +26,7 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
 
   std::byte* find(uint32_t key, uint64_t address, uint64_t length, core::Access access) override;
   bool copy(std::byte* to, const std::byte* from, size_t size) override;
-  bool fill(const core::Blank& blank, const std::byte* from) override;
+  bool fill(const core::Unsealed& unsealed, const std::byte* from) override;
   bool copy_rising(std::byte* to, const std::byte* from, size_t size) override;
   std::optional<uint64_t> atomic(core::Operation operation, std::byte* target, uint64_t operand,
                                  uint64_t compare) override;
@@ -72,8 +72,8 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
   Keys& keys_;
   KeyedRange asked_;  // By the last `find`, which gave this:
   std::byte* found_ = nullptr;
-  Occupancy sends_{0};
-  Occupancy receives_{0};
+  Occupancy sends_;
+  Occupancy receives_;
   bool has_lost_completion_ = false;
 };
 

@@ -30,37 +30,38 @@ void RateMeter::count_work(size_t bytes, Time start) {
   spent_ += now() - start;
 }
 
-void RateMeter::end_period(Time now) {
+void RateMeter::end_period(engine::Engine& engine, Time now) {
+  const engine::Census census = engine.census();
+  engine.restart_census();
   if (spent_ != Duration::zero()) {
     // A period in which the thread was preempted says little, so the estimate falls slowly.
     const double mbps = 8000.0 * static_cast<double>(bytes_) / static_cast<double>(spent_.count());
     drain_mbps_ += (mbps - drain_mbps_) * (drain_mbps_ == 0 ? 1 : mbps > drain_mbps_ ? 0.5 : 0.0625);
   }
   const core::Bottleneck own{static_cast<uint64_t>(drain_mbps_ != 0 ? drain_mbps_ : unmeasured_mbps),
-                             senders_};
-  const auto boards = group_.boards();
-  boards[slot_].senders = own.senders;
-  boards[slot_].drain_mbps = own.mbps;
-  boards[slot_].updated_ns = monotonic(now).count();
+                             census.senders};
+  const auto statuses = group_.statuses();
+  statuses[slot_].senders = own.senders;
+  statuses[slot_].drain_mbps = own.mbps;
+  statuses[slot_].updated_ns = monotonic(now).count();
 
   core::Bottleneck host;
   unsigned threads = 0;
-  for (const link::SlotBoard& board : boards) {
-    const bool is_busy = board.senders != 0 && abs(monotonic(now) - Duration(board.updated_ns)) < stale_after;
-    if (!is_busy && &board != &boards[slot_]) continue;
-    host.senders += board.senders;
-    host.mbps += board.drain_mbps;
+  for (const link::SlotStatus& status : statuses) {
+    const bool is_busy =
+        status.senders != 0 && abs(monotonic(now) - Duration(status.updated_ns)) < stale_after;
+    if (!is_busy && &status != &statuses[slot_]) continue;
+    host.senders += status.senders;
+    host.mbps += status.drain_mbps;
     ++threads;
   }
   if (threads > cores_) host.mbps = host.mbps * cores_ / threads;
   if (link_mbps_ != 0)
-    host.mbps = std::min(host.mbps, uint64_t{link_mbps_} * std::max(std::popcount(interfaces_), 1));
+    host.mbps = std::min(host.mbps, uint64_t{link_mbps_} * std::max(std::popcount(census.interfaces), 1));
   hint_ = fixed_mbps_ != 0 ? core::Bottleneck{fixed_mbps_, host.senders}.share() : core::rate_hint(own, host);
 
-  ++period_;
   period_end_ = now + period;
-  senders_ = 0;
-  interfaces_ = bytes_ = 0;
+  bytes_ = 0;
   spent_ = {};
 }
 

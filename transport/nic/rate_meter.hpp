@@ -2,8 +2,9 @@
 // as a rate hint (§6.3.1).
 #pragma once
 
+#include "transport/engine/engine.hpp"
 #include "transport/link/udp/port_group.hpp"
-#include "transport/nic/endpoint.hpp"
+#include "transport/nic/clock.hpp"
 
 namespace metaroce::nic {
 
@@ -13,22 +14,17 @@ class RateMeter {
   RateMeter(link::PortGroup& group, unsigned slot, uint32_t fixed_gbps);
 
   void set_link_speed(uint32_t mbps) { link_mbps_ = mbps; }
-  // A packet came by this interface from a peer that has more to send.
-  void count_sender(Endpoint& endpoint, int interface) {
-    if (std::exchange(endpoint.books.counted_in, period_) != period_) ++senders_;
-    interfaces_ |= uint64_t{1} << interface % 64;
-  }
   // It took from `start` until now to place these.
   void count_work(size_t bytes, Time start);
 
   // The hint to give now.
-  uint16_t hint(Time now) {
-    if (now >= period_end_) end_period(now);
+  uint16_t hint(engine::Engine& engine, Time now) {
+    if (now >= period_end_) end_period(engine, now);
     return hint_;
   }
 
  private:
-  void end_period(Time now);
+  void end_period(engine::Engine& engine, Time now);
 
   link::PortGroup& group_;
   const unsigned slot_;
@@ -38,10 +34,7 @@ class RateMeter {
   double drain_mbps_ = 0;
   uint16_t hint_ = 0;
 
-  uint32_t period_ = 1;
   Time period_end_;
-  uint32_t senders_ = 0;
-  uint64_t interfaces_ = 0;
   uint64_t bytes_ = 0;
   Duration spent_{0};
 };

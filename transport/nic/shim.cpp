@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "transport/nic/adapter.hpp"
 #include "transport/nic/datagram_qp.hpp"
-#include "transport/nic/engine.hpp"
 #include "transport/nic/limits.hpp"
 #include "transport/nic/tag_qp.hpp"
 #include "transport/os/attempt.hpp"
@@ -20,13 +20,13 @@ using os::attempt;
 // What a forked child has inherited belongs to its parent.
 template <class Call>
 int on(const Nic& nic, Call call, char* message = nullptr, size_t message_size = 0) noexcept {
-  return nic.engine->is_inherited() ? EIO : attempt(call, message, message_size);
+  return nic.adapter->is_inherited() ? EIO : attempt(call, message, message_size);
 }
 
 // The same for the data path, which reaches no cancellation point and catches for itself.
 template <class Request, class Post>
 int post(const Nic& nic, Request* list, Request** bad, Post call) noexcept {
-  if (!nic.engine->is_inherited()) return call();
+  if (!nic.adapter->is_inherited()) return call();
   if (bad != nullptr) *bad = list;
   return EIO;
 }
@@ -43,9 +43,9 @@ void destroy(Handle* handle) {
 int open_nic(const metaroce_shim_device* device, const metaroce_shim_host* host, void* cookie, Nic** opened,
              char* message, size_t message_size) {
   const auto open = [&] {
-    std::unique_ptr<Nic> nic(
-        new Nic{.engine = Engine::get(), .interface = device->interface, .events = *host, .cookie = cookie});
-    nic->engine->attach(*nic);
+    std::unique_ptr<Nic> nic(new Nic{
+        .adapter = Adapter::get(), .interface = device->interface, .events = *host, .cookie = cookie});
+    nic->adapter->attach(*nic);
     *opened = nic.release();
   };
   return attempt(open, message, message_size);
@@ -53,18 +53,18 @@ int open_nic(const metaroce_shim_device* device, const metaroce_shim_host* host,
 
 void close_nic(Nic* nic) {
   on(*nic, [&] {
-    nic->engine->detach(*nic);
+    nic->adapter->detach(*nic);
     // QPs use all the rest.
     std::erase_if(nic->resources, [](const auto& item) { return dynamic_cast<Qp*>(item.first) != nullptr; });
-    nic->engine->keys().remove_all(*nic);
+    nic->adapter->keys().remove_all(*nic);
     delete nic;
   });
 }
 
 int query_port(Nic* nic, ibv_port_attr* port, size_t) {
   return on(*nic, [&] {
-    *port = describe(nic->engine->ports()->find(nic->index, nic->interface),
-                     nic->engine->settings().planes.size());
+    *port = describe(nic->adapter->ports()->find(nic->index, nic->interface),
+                     nic->adapter->settings().planes.size());
   });
 }
 
@@ -73,7 +73,7 @@ int change_region(const metaroce_shim_region& region, Change change) {
   return on(region.pd->nic, [&] {
     if (!os::guard::is_mapped(region.address, region.length, (region.access & IBV_ACCESS_LOCAL_WRITE) != 0))
       return EFAULT;
-    return change(region.pd->nic.engine->keys());
+    return change(region.pd->nic.adapter->keys());
   });
 }
 
@@ -89,19 +89,20 @@ int reregister_region(const metaroce_shim_region* region, metaroce_shim_keys* ke
 }
 
 int alloc_window(Pd* pd, ibv_mw_type type, uint32_t* key) {
-  return on(pd->nic, [&] { *key = pd->nic.engine->keys().add_window(pd, type); });
+  return on(pd->nic, [&] { *key = pd->nic.adapter->keys().add_window(pd, type); });
 }
 
 int free_key(Pd* pd, uint32_t key) {
-  if (pd->nic.engine->is_inherited()) return 0;
-  return attempt([&] { return pd->nic.engine->keys().remove(key); });
+  if (pd->nic.adapter->is_inherited()) return 0;
+  return attempt([&] { return pd->nic.adapter->keys().remove(key); });
 }
 
 int create_qp(const metaroce_shim_qp_init* init, metaroce_shim_qp** made, uint32_t* number) {
   Nic& nic = init->pd->nic;
   return on(nic, [&] {
-    Worker* const worker =
-        init->source_qpn != 0 ? nic.engine->worker_of(init->source_qpn) : &nic.engine->choose_worker();
+    Worker* const worker = init->source_qpn != 0
+                               ? nic.adapter->worker_of(init->source_qpn)
+                               : &nic.adapter->choose_worker(self(init->send_cq), self(init->recv_cq));
     if (worker == nullptr) return EINVAL;
     std::unique_ptr<Qp> qp;
     if (const auto lock = init->source_qpn != 0 ? worker->lock() : worker->lock_with_number();
@@ -147,7 +148,7 @@ constexpr metaroce_shim_ops ops{
     .destroy_cq = destroy<metaroce_shim_cq>,
     .poll_cq =
         [](metaroce_shim_cq* cq, int count, ibv_wc* completions, uint64_t* timestamps) noexcept {
-          return cq->nic.engine->is_inherited() ? -EIO : self(cq).poll(count, completions, timestamps);
+          return cq->nic.adapter->is_inherited() ? -EIO : self(cq).poll(count, completions, timestamps);
         },
     .arm_cq = [](metaroce_shim_cq* cq,
                  int solicited_only) { on(cq->nic, [&] { self(cq).arm(solicited_only != 0); }); },
@@ -205,20 +206,20 @@ constexpr metaroce_shim_ops ops{
         },
     .drain =
         [](Nic* nic, const ibv_gid* local, int drained) {
-          return on(*nic, [&] { nic->engine->drain(wire::Address::from_bytes(local->raw), drained != 0); });
+          return on(*nic, [&] { nic->adapter->drain(wire::Address::from_bytes(local->raw), drained != 0); });
         },
     .bind_service =
         [](metaroce_shim_qp* qp, uint32_t service) {
           return on_kind<DatagramQp>(qp, [&](DatagramQp& owner) {
             const auto lock = owner.worker().lock();
-            return owner.worker().board().bind_service(service, owner) ? 0 : EADDRINUSE;
+            return owner.worker().shard().bind_service(service, owner) ? 0 : EADDRINUSE;
           });
         },
     .unbind_service =
         [](metaroce_shim_qp* qp, uint32_t service) {
           on_kind<DatagramQp>(qp, [&](DatagramQp& owner) {
             const auto lock = owner.worker().lock();
-            owner.worker().board().unbind_service(service, owner);
+            owner.worker().shard().unbind_service(service, owner);
           });
         },
 };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "transport/nic/engine.hpp"
+#include "transport/nic/adapter.hpp"
 #include "transport/nic/translate.hpp"
 
 namespace metaroce::nic {
@@ -20,11 +20,13 @@ int Srq::post(ibv_recv_wr* list, ibv_recv_wr** bad) {
 
   // No more are woken than there are receives for (§4.10.1). The others try again after their backoff.
   for (size_t woken = queue_.size(); woken != 0 && !starved_.empty(); --woken) {
-    const uint32_t qp = starved_.front();
-    starved_.erase(starved_.begin());
+    // By turns, so that the lowest numbers are not always first.
+    const auto next = starved_.upper_bound(last_woken_);
+    const uint32_t qp = last_woken_ =
+        starved_.extract(next != starved_.end() ? next : starved_.begin()).value();
     lock.unlock();
     try {
-      nic.engine->offer_receive(qp);
+      nic.adapter->offer_receive(qp);
     } catch (const std::bad_alloc&) {
       return error;
     }
@@ -51,7 +53,7 @@ ibv_srq_attr Srq::query() {
 bool Srq::draw(core::ReceiveWork& work, uint32_t needed, uint32_t qp) {
   const std::lock_guard lock(mutex_);
   if (queue_.size() < needed) {
-    if (std::ranges::find(starved_, qp) == starved_.end()) starved_.push_back(qp);
+    starved_.insert(qp);
     return false;
   }
   take_oldest(work);

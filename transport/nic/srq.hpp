@@ -3,7 +3,7 @@
 
 #include <mutex>
 #include <optional>
-#include <vector>
+#include <set>
 
 #include "transport/core/ring.hpp"
 #include "transport/core/work.hpp"
@@ -34,7 +34,8 @@ class Srq final : public metaroce_shim_srq {
   std::mutex mutex_;
   ibv_srq_attr attr_;
   core::Ring<core::ReceiveWork> queue_;
-  std::vector<uint32_t> starved_;
+  std::set<uint32_t> starved_;
+  uint32_t last_woken_ = 0;
 };
 
 }  // namespace metaroce::nic

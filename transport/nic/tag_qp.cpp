@@ -7,7 +7,7 @@
 namespace metaroce::nic {
 namespace {
 
-using Source = core::ReceiveQueue::Source;
+using Source = protocol::ReceiveQueue::Source;
 
 // §10.3. An RC program may leave anything above the 24 bits that hardware reads.
 template <class Half>
@@ -21,9 +21,9 @@ void start_at(Half& half, uint32_t psn, bool is_rc) {
 std::unique_ptr<TagQp> TagQp::create(const metaroce_shim_qp_init& init, Worker& worker) {
   if (init.source_qpn == 0) {
     return std::make_unique<TagQp>(
-        init, std::make_shared<ConnectedQp>(init, worker, worker.board().free_number()), 0);
+        init, std::make_shared<ConnectedQp>(init, worker, worker.shard().free_number()), 0);
   }
-  auto* const shared = dynamic_cast<ConnectedQp*>(worker.board().find(init.source_qpn & number_mask));
+  auto* const shared = dynamic_cast<ConnectedQp*>(worker.shard().find(init.source_qpn & number_mask));
   const uint8_t tag = init.source_qpn >> number_bits;
   if (shared == nullptr || &shared->pd_ != init.pd || shared->tags_.front()->init_.type != init.type ||
       shared->tags_.front()->state() != IBV_QPS_RESET || shared->connection_.is_connected()) {
@@ -44,7 +44,7 @@ TagQp::TagQp(const metaroce_shim_qp_init& init, std::shared_ptr<ConnectedQp> sha
 TagQp::~TagQp() {
   const auto lock = worker_.lock();
   worker_.hurry(*shared_);
-  if (shared_->tags_.size() == 1) worker_.board().remember(*shared_);
+  if (shared_->tags_.size() == 1) worker_.shard().remember(*shared_);
   shared_->connection_.remove_tag(tag_->number());
   std::erase(shared_->tags_, this);
   wipe();
@@ -117,12 +117,12 @@ bool TagQp::allows(const ibv_send_wr& request) const {
 void TagQp::submit(const ibv_send_wr& request) {
   prepare(request, tag_->requester.prepare());
   shared_->connection_.post_send(*tag_, worker_.post_time());
-  worker_.board().touch(*shared_);
+  worker_.shard().touch(*shared_);
 }
 
 void TagQp::submit(const ibv_recv_wr& request, unsigned flags) {
   translate(request, flags, tag_->responder.receives().prepare());
-  if (tag_->has_refused) worker_.board().touch(*shared_);
+  if (tag_->has_refused) worker_.shard().touch(*shared_);
   shared_->connection_.post_receive(*tag_);
 }
 

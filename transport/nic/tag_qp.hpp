@@ -30,7 +30,7 @@ class TagQp final : public Qp {
   void check_drained();
 
   std::shared_ptr<ConnectedQp> shared_;
-  core::Tag* tag_ = nullptr;
+  protocol::Tag* tag_ = nullptr;
 };
 
 }  // namespace metaroce::nic

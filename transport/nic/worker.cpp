@@ -1,11 +1,6 @@
 #include "transport/nic/worker.hpp"
 
-#include <fcntl.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include "transport/os/no_signals.hpp"
+#include <thread>
 
 namespace metaroce::nic {
 namespace {
@@ -24,52 +19,32 @@ constexpr Duration linger = microseconds(100);
 // A poller that has found nothing for this long offers its core to whoever it may be waiting for.
 constexpr Duration yield_after = microseconds(200);
 constexpr uint32_t polls_before_insisting = 16;
-
-bool has_work(const Switchboard& board) { return !board.is_settled() || board.has_turns(); }
-
-// The kernel lets a thread with a short time slice preempt a spinning program when it wakes (Linux 6.12).
-void ask_for_short_slices() {
-  struct {
-    uint32_t size, policy;
-    uint64_t flags;
-    int32_t nice;
-    uint32_t priority;
-    uint64_t runtime, deadline, period;
-  } attributes{};
-  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
-      attributes.policy != SCHED_OTHER)
-    return;
-  attributes.runtime = 100'000;
-  syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
+// A step of the system clock can make a packet seem to have waited for any time.
+constexpr Duration longest_unread = std::chrono::seconds(1);
 
 }  // namespace
 
-Worker::Worker(unsigned index, const settings::Settings& settings, link::PortGroup& group,
-               const link::Slot& slot)
-    : index_(index), board_(settings, group, slot), alarm_(board_.link().descriptor()) {}
+Worker::Worker(unsigned index, const settings::Settings& settings, const link::Slot& slot)
+    : index_(index), shard_(settings, slot), thread_(shard_.link().descriptor()) {}
 
 void Worker::stop() {
-  if (!thread_.joinable()) return;
+  if (!thread_.is_running()) return;
   {
     const auto held = lock();
     is_stopping_ = true;
     const Time time = now();
-    alarm_.ring_by(time, time);
+    thread_.wake_by(time, time);
   }
-  // If the program has closed our descriptors, no alarm can wake it.
-  if (fcntl(board_.link().descriptor(), F_GETFD) < 0) pthread_cancel(thread_.native_handle());
   thread_.join();
 }
 
 void Worker::start() {
-  const os::NoSignals no_signals;
-  thread_ = std::thread([this] { run(); });
+  thread_.start([this] { return wake(); });
 }
 
 std::unique_lock<os::YieldingMutex> Worker::lock_with_number() {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
-    if (auto held = lock(); !board_.must_wait_for_number()) return held;
+    if (auto held = lock(); !shard_.must_wait_for_number()) return held;
   }
 }
 
@@ -77,71 +52,70 @@ std::unique_lock<os::YieldingMutex> Worker::lock_with_number() {
 Intake Worker::step(bool receives) {
   Intake received;
   try {
-    if (receives) received = board_.receive();
+    if (receives) received = shard_.receive();
     const Time time = now();
-    // Only after a read, or a timer could go off for a packet whose ack is waiting in the socket.
-    if (receives && received.packets == 0) board_.expire(time);
-    if (receives && board_.deadline() < time - Attendance::look_in_every) board_.expire(time);
-    board_.settle(time);
-    board_.give_turn(time);
+    // A timer must not go off for a packet whose ack still waits in the socket, as after this end could not
+    // run.
+    const Duration unread =
+        received.packets == 0 ? Duration{} : std::max(received.waited, {}) + PollMode::check_interval;
+    if (receives) engine_.expire(time - std::min(unread, longest_unread), time);
+    engine_.settle(time);
+    engine_.give_turn(time);
   } catch (const std::bad_alloc&) {
-    ++board_.counters().drop_no_memory;
+    ++engine_.counters().drop_no_memory;
   }
-  board_.flush();
+  shard_.flush();
   unsent_posts_ = 0;
   unsent_bytes_ = 0;
   return received;
 }
 
-void Worker::run() {
-  pthread_setname_np(pthread_self(), "metaroce");
-  ask_for_short_slices();
-  while (alarm_.sleep()) {
-    const auto held = lock();
-    if (is_stopping_) return;
-    if (const Time time = now(); attendance_.is_attended() && attendance_.has_left(time)) {
-      const bool had_work = has_work(board_);
-      if (step(true).packets != 0 || had_work) attendance_.let_down(time);
-      set_attended(false);
-    }
-    if (!attendance_.is_attended()) work_while_busy();
-    if (is_stopping_) return;
-    set_alarm(now());
+// Returns false if the thread is to end.
+bool Worker::wake() {
+  const auto held = lock();
+  if (is_stopping_) return false;
+  if (const Time time = now(); poll_mode_.is_polled() && poll_mode_.has_left(time)) {
+    const bool had_work = has_work();
+    if (step(true).packets != 0 || had_work) poll_mode_.note_lapse(time);
+    set_polled(false);
   }
+  if (!poll_mode_.is_polled()) work_while_busy();
+  set_timer(now());
+  return !is_stopping_;
 }
 
 void Worker::work_while_busy() {
   Time linger_until;
-  for (size_t rounds = 1; !attendance_.is_attended() && !is_stopping_; ++rounds) {
+  for (size_t rounds = 1; !poll_mode_.is_polled() && !is_stopping_; ++rounds) {
     const bool is_bulk = step(true).packets >= bulk_packets;
-    if (is_bulk && attendance_.is_away(now())) linger_until = now() + linger;
+    if (is_bulk && poll_mode_.is_away(now())) linger_until = now() + linger;
     // Sleeping finds out whether more has come, and serves the other descriptors.
     if (rounds % 1024 == 0) return;
-    if (!board_.has_turns() && !is_bulk && now() >= linger_until) return;
+    if (!engine_.has_turns() && !is_bulk && now() >= linger_until) return;
     mutex_.give_way();
   }
 }
 
-void Worker::set_attended(bool attended) {
-  if (attended == attendance_.is_attended()) return;
-  attendance_.set_attended(attended);
-  alarm_.listen_for_packets(!attended);
+void Worker::set_polled(bool polled) {
+  if (polled == poll_mode_.is_polled()) return;
+  poll_mode_.set_polled(polled);
+  thread_.listen_for_packets(!polled);
 }
 
-void Worker::set_alarm(Time time) {
-  if (attendance_.is_attended()) {
-    alarm_.ring_by(time + Attendance::look_in_every, time);
+void Worker::set_timer(Time time) {
+  if (poll_mode_.is_polled()) {
+    thread_.wake_by(time + PollMode::check_interval, time);
   } else {
-    alarm_.ring_by(has_work(board_) ? time : board_.deadline(), time);
+    thread_.wake_by(has_work() ? time : engine_.deadline(), time);
   }
 }
 
 // Sends what the program would otherwise have to come back for.
 void Worker::send_for_caller(Time time) {
-  if (!attendance_.is_attended()) {
-    for (int i = 0; i < turns_in_call && has_work(board_); ++i) step(false);
+  if (!poll_mode_.is_polled()) {
+    for (int i = 0; i < turns_in_call && has_work(); ++i) step(false);
   }
-  set_alarm(time);
+  set_timer(time);
 }
 
 void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
@@ -153,53 +127,53 @@ void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
   polls_turned_away_.store(0, std::memory_order_relaxed);
 
   const Time start = now();
-  const bool is_spinning = insists || (!is_armed && attendance_.is_spinning(start));
-  const bool had_work = has_work(board_);
+  const bool is_spinning = insists || (!is_armed && poll_mode_.is_spinning(start));
+  const bool had_work = has_work();
   const bool is_idle = step(true).packets == 0 && !had_work;
-  const bool may_leave = filled.load(std::memory_order_relaxed) != 0 && !attendance_.is_trusted(start) &&
-                         !board_.awaits_answer();
-  const bool is_crowded = attendance_.is_crowded(start);
+  const bool may_leave =
+      filled.load(std::memory_order_relaxed) != 0 && !poll_mode_.is_trusted(start) && !engine_.holds_ack();
+  const bool is_crowded = poll_mode_.is_crowded(start);
   if (may_leave || is_armed || is_crowded) {
-    set_attended(false);
+    set_polled(false);
   } else if (is_spinning) {
-    set_attended(true);
+    set_polled(true);
   }
   send_for_caller(start);
   posts_since_poll_ = 0;
 
   const Time end = now();
-  attendance_.note_call(end);
+  poll_mode_.note_call(end);
   if (!is_idle || !is_spinning) idle_since_ = end;
   if (!is_idle || is_armed || (!is_crowded && end - idle_since_ < yield_after)) return;
   held.unlock();
   std::this_thread::yield();
   if (const Time back = now(); back - end > yield_after) {
     held.lock();
-    attendance_.note_crowding(back);
+    poll_mode_.note_crowding(back);
   }
 }
 
 void Worker::hand_back() {
   const auto held = lock();
-  if (!attendance_.is_attended()) return;
-  set_attended(false);
+  if (!poll_mode_.is_polled()) return;
+  set_polled(false);
   send_for_caller(now());
 }
 
 void Worker::end_post() {
-  const bool will_return = attendance_.is_attended() && attendance_.is_trusted(post_time_);
+  const bool will_return = poll_mode_.is_polled() && poll_mode_.is_trusted(post_time_);
   if (will_return && ++posts_since_poll_ > posts_sent_at_once && unsent_posts_ < batch_posts &&
       unsent_bytes_ < batch_bytes) {
-    return attendance_.note_call(post_time_);
+    return poll_mode_.note_call(post_time_);
   }
   step(false);
   send_for_caller(post_time_);
-  attendance_.note_call(now());
+  poll_mode_.note_call(now());
 }
 
 void Worker::hurry(Endpoint& endpoint) {
-  endpoint.hurry();
-  board_.touch(endpoint);
+  endpoint.transport().hurry();
+  shard_.touch(endpoint);
   finish_call();
 }
 
@@ -209,11 +183,11 @@ void Worker::wind_up() {
   for (const Time end = now() + std::chrono::milliseconds(20); !held.try_lock(); std::this_thread::yield()) {
     if (now() > end) return;
   }
-  for (const auto& [number, endpoint] : board_.endpoints()) hurry(*endpoint);
+  shard_.for_each([&](Endpoint& endpoint) { hurry(endpoint); });
 }
 
 void Worker::finish_call() {
-  if (!has_work(board_)) return;
+  if (!has_work()) return;
   step(false);
   send_for_caller(now());
 }

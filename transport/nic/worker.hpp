@@ -1,24 +1,25 @@
-// Runs a switchboard: on the program's threads while they are in a call, and on its own the rest of the time.
+// The lock of a shard, and who works it: the program's threads while they are in a call, and a progress
+// thread the rest of the time.
 #pragma once
 
 #include <atomic>
 #include <mutex>
-#include <thread>
 
-#include "transport/nic/alarm.hpp"
-#include "transport/nic/attendance.hpp"
-#include "transport/nic/switchboard.hpp"
+#include "transport/metaroce/packets.hpp"
+#include "transport/nic/poll_mode.hpp"
+#include "transport/nic/progress_thread.hpp"
+#include "transport/nic/shard.hpp"
 #include "transport/os/yielding_mutex.hpp"
 
 namespace metaroce::nic {
 
 class Worker {
  public:
-  Worker(unsigned index, const settings::Settings& settings, link::PortGroup& group, const link::Slot& slot);
+  Worker(unsigned index, const settings::Settings& settings, const link::Slot& slot);
   ~Worker() { stop(); }
 
   // Before `start`.
-  void watch(int descriptor, std::function<void()> serve) { alarm_.watch(descriptor, std::move(serve)); }
+  void watch(int descriptor, std::function<void()> serve) { thread_.watch(descriptor, std::move(serve)); }
   void start();
   void stop();
   unsigned index() const { return index_; }
@@ -34,13 +35,13 @@ class Worker {
   [[nodiscard]] std::unique_lock<os::YieldingMutex> lock() { return std::unique_lock(mutex_); }
   // The same, once a QP number is out of quarantine. Traffic goes on meanwhile.
   [[nodiscard]] std::unique_lock<os::YieldingMutex> lock_with_number();
-  Switchboard& board() { return board_; }
+  Shard& shard() { return shard_; }
 
   // A post of sends: the time that it began, and each request's size.
   void begin_post() { post_time_ = now(); }
   Time post_time() const { return post_time_; }
   void count_post(uint64_t bytes) {
-    unsent_bytes_ += bytes + wire::max_overhead;
+    unsent_bytes_ += bytes + protocol::format.max_headers;
     ++unsent_posts_;
   }
   void end_post();
@@ -50,18 +51,20 @@ class Worker {
   void hurry(Endpoint& endpoint);
 
  private:
-  void run();
+  bool has_work() const { return !engine_.is_settled() || engine_.has_turns(); }
+  bool wake();
   void work_while_busy();
   Intake step(bool receives);
   void send_for_caller(Time time);
-  void set_attended(bool attended);
-  void set_alarm(Time time);
+  void set_polled(bool polled);
+  void set_timer(Time time);
 
   const unsigned index_;
   os::YieldingMutex mutex_;
-  Switchboard board_;
-  Alarm alarm_;
-  Attendance attendance_;
+  Shard shard_;
+  engine::Engine& engine_ = shard_.engine();
+  ProgressThread thread_;
+  PollMode poll_mode_;
   bool is_stopping_ = false;
   std::atomic<uint32_t> polls_turned_away_{0};
 
@@ -70,8 +73,6 @@ class Worker {
   uint32_t posts_since_poll_ = 0;
   uint32_t unsent_posts_ = 0;
   uint64_t unsent_bytes_ = 0;
-
-  std::thread thread_;
 };
 
 }  // namespace metaroce::nic

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "transport/wire/codec.hpp"
-
 namespace metaroce::wire {
 namespace {
 
@@ -51,17 +49,6 @@ bool write_frame_header(Framing framing, const Route& route, std::byte* frame) {
       first_ttl << 4};
   std::memcpy(frame, &header, header_size(framing));
   return true;
-}
-
-size_t fit_packet(Framing framing, std::byte* packet, size_t size) {
-  // The ESUN header leaves room for 38 bytes and the mCRC, but padding makes whole words (§8).
-  const size_t least = framing == Framing::esun ? 40 : min_frame_size - ethernet_header_size;
-  const size_t trailer = has_mcrc(framing) ? mcrc_size : 0;
-  size -= mcrc_size;
-  if (size >= least) return size + trailer;
-  pad({packet, least}, size);
-  if (has_mcrc(framing)) seal({packet, least + trailer});
-  return least + trailer;
 }
 
 std::optional<Unframed> unframe(Framing framing, std::span<const std::byte> frame) {

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "transport/wire/address.hpp"
+#include "transport/wire/bytes.hpp"
 
 namespace metaroce::wire {
 
@@ -36,9 +37,11 @@ constexpr size_t header_size(Framing framing) {
 // Writes all that goes before the packet. False: an end of the route has no MAC address.
 bool write_frame_header(Framing framing, const Route& route, std::byte* frame);
 
-// Fits a packet of `size` bytes, the last four for an mCRC, to the framing, and returns its new size. A short
-// one grows, so there must be room for `min_frame_size` bytes.
-size_t fit_packet(Framing framing, std::byte* packet, size_t size);
+// A shorter packet is padded to this, which leaves out the mCRC. The ESUN header leaves room for 38 bytes,
+// but padding makes whole words (§8).
+constexpr size_t least_packet(Framing framing) {
+  return framing == Framing::udp ? 0 : framing == Framing::esun ? 40 : min_frame_size - ethernet_header_size;
+}
 
 struct Unframed {
   Route route;  // As the receiver sees it, but without an interface.

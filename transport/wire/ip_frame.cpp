@@ -12,8 +12,6 @@
 namespace metaroce::wire {
 namespace {
 
-using Bytes = std::span<const std::byte>;
-
 struct EthernetHeader {
   Mac destination;
   Mac source;

@@ -63,8 +63,9 @@ class DpdkLink final : public Link {
     batches_.reserve((ports_.size() + 1) * max_burst);
   }
 
-  std::span<std::byte> reserve(const wire::Route& route, size_t size) override;
-  void commit() override;
+  // An mbuf holds one packet.
+  Buffer take(const Destination& to, size_t stride) override;
+  void send(const Batch& batch) override;
   void flush() override;
   uint16_t source_port(uint16_t entropy) override {
     return first_port + (port_offset_ + entropy % source_ports_) % port_count;
@@ -99,8 +100,7 @@ class DpdkLink final : public Link {
   std::vector<Batch> batches_;
 
   wire::Route route_;
-  Port* exit_ = nullptr;  // Of the reserved packet. None: it lies in `aside_`.
-  std::span<std::byte> aside_;
+  Port* exit_ = nullptr;  // Of the reserved packet. None: it lies in `spare_`.
   bool has_sent_ = false;
   // Packets for this process itself, the first few of which the last `receive` gave out.
   std::deque<Looped> looped_;
@@ -114,19 +114,20 @@ int DpdkLink::owner(const wire::Address& address) {
   return found != ports_.end() ? found->interface() : 0;
 }
 
-std::span<std::byte> DpdkLink::reserve(const wire::Route& route, size_t size) {
+Buffer DpdkLink::take(const Destination& to, size_t stride) {
+  const wire::Route& route = to.route;
   route_ = route;
   route_.entropy = source_port(route.entropy);
   const auto port = std::ranges::find(ports_, route.path.interface, &Port::interface);
   if (port != ports_.end() && owner(route.path.remote) == 0) {
     exit_ = &*port;
-    if (const auto room = port->reserve(route_, size); !room.empty()) return room;
+    if (const auto room = port->reserve(route_, stride); !room.empty()) return {room};
   }
   exit_ = nullptr;
-  return aside_ = std::span(spare_).first(size);
+  return {std::span(spare_).first(stride)};
 }
 
-void DpdkLink::commit() {
+void DpdkLink::send(const Batch& batch) {
   has_sent_ = true;
   if (exit_ != nullptr) return exit_->commit(route_, now_);
   const int interface = owner(route_.path.remote);
@@ -136,9 +137,9 @@ void DpdkLink::commit() {
   }
   route_.path = {route_.path.remote, route_.path.local, interface};
   try {
-    looped_.push_back({route_, {aside_.begin(), aside_.end()}});
+    looped_.push_back({route_, {batch.bytes.begin(), batch.bytes.end()}});
     ++counters_.tx_packets;
-    counters_.tx_bytes += aside_.size();
+    counters_.tx_bytes += batch.bytes.size();
   } catch (const std::bad_alloc&) {
     ++counters_.tx_dropped;
   }

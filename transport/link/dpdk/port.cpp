@@ -20,7 +20,7 @@ std::span<std::byte> frame_of(const rte_mbuf& buffer) {
 
 }  // namespace
 
-void FreeBuffer::operator()(rte_mbuf* buffer) const { rte_pktmbuf_free(buffer); }
+void FreeMbuf::operator()(rte_mbuf* buffer) const { rte_pktmbuf_free(buffer); }
 
 Port::Port(const Device& device, uint16_t udp_port, const Ingress& ingress, Counters& counters)
     : device_(device),
@@ -32,7 +32,7 @@ Port::Port(const Device& device, uint16_t udp_port, const Ingress& ingress, Coun
             return ingress.snapshot().routes.next_hop(path.local, path.remote, interface());
           },
           [this](Neighbours::Bytes frame) {
-            Buffer buffer = allocate(frame.size());
+            Mbuf buffer = allocate(frame.size());
             if (!buffer) return;
             std::ranges::copy(frame, frame_of(*buffer).begin());
             send(std::move(buffer));
@@ -42,8 +42,8 @@ Port::Port(const Device& device, uint16_t udp_port, const Ingress& ingress, Coun
   waiting_.reserve(most_waiting);
 }
 
-Buffer Port::allocate(size_t size) {
-  Buffer buffer(rte_pktmbuf_alloc(device_.pool));
+Mbuf Port::allocate(size_t size) {
+  Mbuf buffer(rte_pktmbuf_alloc(device_.pool));
   if (buffer) rte_pktmbuf_append(buffer.get(), size);
   return buffer;
 }
@@ -77,7 +77,7 @@ void Port::commit(const wire::Route& route, Time now) {
   }
 }
 
-bool Port::send_to(const wire::Path& path, Buffer& buffer, Time now) {
+bool Port::send_to(const wire::Path& path, Mbuf& buffer, Time now) {
   const auto mac = neighbours_.find(path, now);
   if (!mac) return false;
   std::ranges::copy(std::as_bytes(std::span(*mac)), frame_of(*buffer).begin());
@@ -87,7 +87,7 @@ bool Port::send_to(const wire::Path& path, Buffer& buffer, Time now) {
   return true;
 }
 
-void Port::send(Buffer buffer) {
+void Port::send(Mbuf buffer) {
   outgoing_.push_back(std::move(buffer));
   if (outgoing_.size() == max_burst) flush();
 }
@@ -96,7 +96,7 @@ void Port::flush() {
   if (outgoing_.empty()) return;
   const os::NoCancel no_cancel;  // Virtual devices make system calls.
   std::array<rte_mbuf*, max_burst> burst;
-  std::ranges::transform(outgoing_, burst.begin(), &Buffer::release);
+  std::ranges::transform(outgoing_, burst.begin(), &Mbuf::release);
   const uint16_t ready = rte_eth_tx_prepare(device_.port, 0, burst.data(), outgoing_.size());
   const uint16_t sent = rte_eth_tx_burst(device_.port, 0, burst.data(), ready);
   rte_pktmbuf_free_bulk(burst.data() + sent, outgoing_.size() - sent);
@@ -111,7 +111,7 @@ void Port::receive(std::vector<Batch>& batches, Time now) {
   std::array<rte_mbuf*, max_burst> burst;
   const uint16_t count = rte_eth_rx_burst(device_.port, 0, burst.data(), burst.size());
   for (rte_mbuf* buffer : std::span(burst).first(count)) received_.emplace_back(buffer);
-  for (const Buffer& buffer : received_) take(*buffer, batches, now);
+  for (const Mbuf& buffer : received_) take(*buffer, batches, now);
 
   std::erase_if(waiting_, [&](Waiting& each) {
     if (send_to(each.path, each.buffer, now)) return true;

@@ -13,10 +13,10 @@ namespace metaroce::link::dpdk {
 
 constexpr size_t max_burst = 32;
 
-struct FreeBuffer {
+struct FreeMbuf {
   void operator()(rte_mbuf* buffer) const;
 };
-using Buffer = std::unique_ptr<rte_mbuf, FreeBuffer>;
+using Mbuf = std::unique_ptr<rte_mbuf, FreeMbuf>;
 
 class Port {
  public:
@@ -28,7 +28,7 @@ class Port {
   int interface() const { return device_.interface; }
   Neighbours& neighbours() { return neighbours_; }
 
-  // Room for a packet behind its headers, as for Link. Empty, and counted, if there is none.
+  // Room for a packet behind its headers. Empty, and counted, if there is none.
   std::span<std::byte> reserve(const wire::Route& route, size_t size);
   // The route's entropy is the source port.
   void commit(const wire::Route& route, Time now);
@@ -40,24 +40,24 @@ class Port {
  private:
   // A frame that is complete but for its destination's MAC address.
   struct Waiting {
-    Buffer buffer;
+    Mbuf buffer;
     wire::Path path;
     Time since;
   };
 
-  Buffer allocate(size_t size);
+  Mbuf allocate(size_t size);
   // False: the way is not yet known, and the buffer stays.
-  bool send_to(const wire::Path& path, Buffer& buffer, Time now);
-  void send(Buffer buffer);
+  bool send_to(const wire::Path& path, Mbuf& buffer, Time now);
+  void send(Mbuf buffer);
   void take(const rte_mbuf& buffer, std::vector<Batch>& batches, Time now);
 
   const Device& device_;
   const uint16_t udp_port_;
   Counters& counters_;
   Neighbours neighbours_;
-  Buffer reserved_;
-  std::vector<Buffer> outgoing_;
-  std::vector<Buffer> received_;
+  Mbuf reserved_;
+  std::vector<Mbuf> outgoing_;
+  std::vector<Mbuf> received_;
   std::vector<Waiting> waiting_;
 };
 

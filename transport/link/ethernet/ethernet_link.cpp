@@ -15,7 +15,6 @@
 #include "transport/link/udp/steering.hpp"
 #include "transport/os/fd.hpp"
 #include "transport/os/system.hpp"
-#include "transport/wire/codec.hpp"
 
 namespace metaroce::link {
 namespace {
@@ -27,7 +26,7 @@ constexpr size_t max_burst = 32;
 // have to answer: a service's, and echoes.
 bool attach_filter(int socket, uint32_t packet, unsigned slot) {
   constexpr uint32_t byte = BPF_LD | BPF_B | BPF_ABS, half = BPF_LD | BPF_H | BPF_ABS;
-  constexpr uint32_t equals = BPF_JMP | BPF_JEQ | BPF_K, type_offset = 12;
+  constexpr uint32_t equals = BPF_JMP | BPF_JEQ | BPF_K, type_offset = 12, echo_type = 0;
   const uint32_t qp = packet + destination_qp_offset;
   const auto kernel_field = [](int field) { return static_cast<uint32_t>(SKF_AD_OFF + field); };
   auto program = std::to_array<sock_filter>({
@@ -39,9 +38,9 @@ bool attach_filter(int socket, uint32_t packet, unsigned slot) {
       BPF_JUMP(equals, slot, 5, 0),
       BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, 0x8000, 4, 0),
       BPF_STMT(byte, packet),
-      BPF_JUMP(equals, static_cast<uint32_t>(wire::Opcode::control), 0, 3),
+      BPF_JUMP(equals, control_opcode, 0, 3),
       BPF_STMT(half, packet + type_offset),
-      BPF_JUMP(equals, static_cast<uint32_t>(wire::ControlType::echo), 0, 1),
+      BPF_JUMP(equals, echo_type, 0, 1),
       BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
       BPF_STMT(BPF_RET | BPF_K, 0),
   });
@@ -72,13 +71,13 @@ class EthernetLink final : public Link {
     }
   }
 
-  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
-    if (used_ + header_size_ + size + wire::min_frame_size > staging_.size()) flush();
-    route_ = route;
-    reserved_ = size;
-    return {&staging_[used_ + header_size_], size};
+  Buffer take(const Destination& /*to*/, size_t stride) override {
+    if (used_ + stride > staging_.size() || frames_ == max_burst) flush();
+    return {std::span(staging_).subspan(used_,
+                                        std::min(staging_.size() - used_, stride * (max_burst - frames_)))};
   }
-  void commit() override;
+
+  void send(const Batch& batch) override;
   void flush() override;
 
   std::span<const Batch> receive() override;
@@ -110,29 +109,31 @@ class EthernetLink final : public Link {
   mutable Counters counters_;
   std::array<Batch, max_burst> batches_;
 
-  wire::Route route_;
-  size_t reserved_ = 0;
   size_t used_ = 0;
   size_t frames_ = 0;
   std::array<sockaddr_ll, max_burst> exits_;
-  std::array<iovec, max_burst> data_;
+  std::array<std::array<std::byte, wire::header_size(wire::Framing::esun)>, max_burst> headers_;
+  std::array<std::array<iovec, 2>, max_burst> data_;
   std::array<mmsghdr, max_burst> messages_;
   alignas(64) std::array<std::byte, 128 << 10> staging_;
 };
 
-void EthernetLink::commit() {
-  std::byte* const frame = &staging_[used_];
-  if (!wire::write_frame_header(framing_, route_, frame)) {
-    ++counters_.tx_dropped;
+void EthernetLink::send(const Batch& batch) {
+  std::byte* const header = headers_[frames_].data();
+  if (!wire::write_frame_header(framing_, batch.route, header)) {
+    counters_.tx_dropped += batch.count();
     return;
   }
   // No switch sends a frame back the way it came.
-  const int exit = owner(route_.path.remote) != 0 ? loopback_ : route_.path.interface;
-  exits_[frames_] = {AF_PACKET, htons(wire::ether_type(framing_)), exit};
-  data_[frames_] = {frame, header_size_ + wire::fit_packet(framing_, frame + header_size_, reserved_)};
-  messages_[frames_] = {{&exits_[frames_], sizeof(sockaddr_ll), &data_[frames_], 1}};
-  used_ += data_[frames_].iov_len;
-  if (++frames_ == max_burst) flush();
+  const wire::Path& path = batch.route.path;
+  sockaddr_ll& exit = exits_[frames_];
+  exit = {AF_PACKET, htons(wire::ether_type(framing_)), owner(path.remote) != 0 ? loopback_ : path.interface};
+  batch.for_each([&](wire::Bytes packet) {
+    data_[frames_] = {{{header, header_size_}, {const_cast<std::byte*>(packet.data()), packet.size()}}};
+    messages_[frames_] = {{&exit, sizeof exit, data_[frames_].data(), data_[frames_].size()}};
+    ++frames_;
+  });
+  used_ += batch.bytes.size();
 }
 
 // A ring for sending measures no faster. The call goes round libc, where it is a cancellation point.
@@ -142,7 +143,7 @@ void EthernetLink::flush() {
     const long sent = syscall(SYS_sendmmsg, socket_.get(), &messages_[at], frames_ - at, MSG_DONTWAIT);
     for (long i = 0; i < sent; ++i) {
       ++counters_.tx_packets;
-      counters_.tx_bytes += data_[at++].iov_len - header_size_;
+      counters_.tx_bytes += data_[at++][1].iov_len;
     }
     if (sent > 0) continue;
     ++counters_.tx_dropped;

@@ -16,7 +16,7 @@ namespace {
 
 // The group's memory. Any write may be its writer's last, so each leaves it valid.
 struct Shared {
-  std::array<SlotBoard, max_slots> boards;
+  std::array<SlotStatus, max_slots> statuses;
   std::atomic<uint32_t> slots_made;
   std::atomic<uint32_t> changes;                            // To what the filter is made from.
   std::array<std::atomic<Service>, max_services> services;  // Void if the slot has no owner.
@@ -122,7 +122,7 @@ bool PortGroup::State::refresh() noexcept {
 
 void PortGroup::State::take(unsigned slot) {
   forget_services([&](Service old) { return old.slot == slot; });
-  shared->boards[slot].senders = 0;
+  shared->statuses[slot].senders = 0;
   sockets[slot] = rendezvous.store().fetch(slot, port);
   discard_queued(sockets[slot].get());
   for (uint32_t made = 0; made <= slot && !shared->slots_made.compare_exchange_weak(made, slot + 1);) {
@@ -174,8 +174,8 @@ std::optional<Slot> PortGroup::claim(unsigned limit) {
   return std::nullopt;
 }
 
-std::span<SlotBoard> PortGroup::boards() {
-  return std::span(state_->shared->boards).first(std::min<unsigned>(state_->shared->slots_made, max_slots));
+std::span<SlotStatus> PortGroup::statuses() {
+  return std::span(state_->shared->statuses).first(std::min<unsigned>(state_->shared->slots_made, max_slots));
 }
 
 int PortGroup::rendezvous() const { return state_->rendezvous.descriptor(); }
@@ -189,7 +189,7 @@ void PortGroup::admit() {
 bool PortGroup::bind_service(uint32_t service, unsigned slot) {
   State& state = *state_;
   const std::lock_guard guard(state.mutex);
-  service |= service_bit;
+  service |= wire::service_bit;
   if (!state.sockets.contains(slot)) throw os::system_error("bind a service to another's slot", EINVAL);
   if (state.has_service(service) || !try_lock(state.rendezvous.memory_file(), service)) return false;
   state.forget_services([&](Service old) { return old.name == service; });
@@ -205,8 +205,8 @@ bool PortGroup::bind_service(uint32_t service, unsigned slot) {
 
 void PortGroup::unbind_service(uint32_t service) {
   const std::lock_guard guard(state_->mutex);
-  if (!state_->has_service(service | service_bit)) return;
-  state_->remove_service(service | service_bit);
+  if (!state_->has_service(service | wire::service_bit)) return;
+  state_->remove_service(service | wire::service_bit);
   state_->refresh();
 }
 
@@ -218,13 +218,13 @@ void PortGroup::tidy() noexcept {
   state_->refresh();
 }
 
-bool PortGroup::is_bound(uint32_t service) const { return owner_of(service | service_bit).has_value(); }
+bool PortGroup::is_bound(uint32_t service) const { return owner_of(service | wire::service_bit).has_value(); }
 
 std::optional<unsigned> PortGroup::owner_of(uint32_t qp) const {
-  const bool is_service = (qp & service_bit) != 0;
+  const bool is_service = (qp & wire::service_bit) != 0;
   const auto* const entry = is_service ? state_->find(qp) : nullptr;
   if (is_service && entry == nullptr) return std::nullopt;
-  const unsigned slot = is_service ? entry->load().slot : slot_of(qp);
+  const unsigned slot = is_service ? entry->load().slot : wire::slot_of(qp);
   return is_live(slot) ? std::optional(slot) : std::nullopt;
 }
 
@@ -235,11 +235,11 @@ void PortGroup::show_choice(unsigned slot, const netdev::Snapshot& snapshot) {
       chosen[each.index / 64 % chosen.size()] |= uint64_t{1} << each.index % 64;
   }
   for (size_t i = 0; i < chosen.size(); ++i)
-    state_->shared->boards[slot].unchosen[i] = snapshot.chosen ? ~chosen[i] : 0;
+    state_->shared->statuses[slot].unchosen[i] = snapshot.chosen ? ~chosen[i] : 0;
 }
 
 std::optional<unsigned> PortGroup::chooser_of(int interface) {
-  const std::span<const SlotBoard> all = boards();
+  const std::span<const SlotStatus> all = statuses();
   const auto index = static_cast<unsigned>(interface);
   for (unsigned slot = 0; slot < all.size(); ++slot) {
     const auto& unchosen = all[slot].unchosen;
@@ -249,5 +249,15 @@ std::optional<unsigned> PortGroup::chooser_of(int interface) {
 }
 
 bool PortGroup::is_live(unsigned slot) const { return slot < max_slots && state_->is_live(slot); }
+
+bool pass_on(const Slot& slot, Link& link, const Batch& packets) {
+  if (packets.at(0).size() < steered_bytes) return false;
+  const uint32_t qp = destination_of(packets.bytes);
+  if (wire::slot_of(qp) == slot.index) return false;
+  if (packets.bytes[0] == std::byte{control_opcode}) slot.group->tidy();
+  if (const auto owner = slot.group->owner_of(qp); !owner || *owner == slot.index) return false;
+  packets.for_each([&](wire::Bytes packet) { link.hand_on(packets.route, packet); });
+  return true;
+}
 
 }  // namespace metaroce::link

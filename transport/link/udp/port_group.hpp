@@ -13,16 +13,13 @@
 #include <vector>
 
 #include "transport/link/link.hpp"
+#include "transport/wire/qp_number.hpp"
 
 namespace metaroce::link {
 
 constexpr unsigned max_slots = 255;
-constexpr unsigned slot_of(uint32_t qp) { return qp >> 16; }
-// A destination QP with this bit is a service: a name that any slot may bind.
-constexpr uint32_t service_bit = 1U << 31;
-
 // What a slot's owner shows to the whole group, in shared memory. It outlasts the owner.
-struct alignas(64) SlotBoard {
+struct alignas(64) SlotStatus {
   std::atomic<uint32_t> senders;     // QPs that are sending to this slot,
   std::atomic<uint32_t> drain_mbps;  // how fast it can take their data,
   std::atomic<int64_t> updated_ns;   // and when that was so, on CLOCK_MONOTONIC.
@@ -52,7 +49,7 @@ class PortGroup {
   // Whether a process has it now. This costs a system call.
   bool is_live(unsigned slot) const;
   // Of every slot that has ever been claimed.
-  std::span<SlotBoard> boards();
+  std::span<SlotStatus> statuses();
 
   // Readable when a process asks to join. Any member answers, with `admit`, which never blocks.
   int rendezvous() const;
@@ -79,6 +76,10 @@ class PortGroup {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// For packets that came to `slot`, all for one QP that it does not have. Hands them on if another slot has
+// it.
+bool pass_on(const Slot& slot, Link& link, const Batch& packets);
 
 // A link that receives on `slot` and sends from at most `source_ports` sockets.
 std::unique_ptr<Link> make_udp_link(const Slot& slot, uint16_t port, unsigned source_ports);

@@ -10,8 +10,6 @@
 namespace metaroce::link {
 namespace {
 
-constexpr uint32_t control_opcode = 0xdf;
-
 // Classic BPF over the UDP payload. What it returns is the index of a socket.
 struct Program {
   void add(uint16_t code, uint32_t value = 0) { instructions.push_back({code, 0, 0, value}); }
@@ -39,8 +37,9 @@ struct Program {
 };
 
 void add_services(Program& program, std::span<const Service> services) {
-  program.add(BPF_ALU | BPF_AND | BPF_K, ~service_bit);
-  for (const Service& service : services) program.return_if_equal(service.name & ~service_bit, service.slot);
+  program.add(BPF_ALU | BPF_AND | BPF_K, ~wire::service_bit);
+  for (const Service& service : services)
+    program.return_if_equal(service.name & ~wire::service_bit, service.slot);
 }
 
 // A control packet asks for an answer even when nobody has its destination.
@@ -63,7 +62,7 @@ void add_control(Program& program, std::span<const unsigned> live_slots) {
 bool steer(int socket, std::span<const unsigned> live_slots, std::span<const Service> services) {
   Program program;
   program.load_qp();
-  program.when(BPF_JSET, service_bit, [&] { add_services(program, services); });
+  program.when(BPF_JSET, wire::service_bit, [&] { add_services(program, services); });
   if (!live_slots.empty()) {
     program.add(BPF_LD | BPF_B | BPF_ABS, 0);
     program.when(BPF_JEQ, control_opcode, [&] { add_control(program, live_slots); });

@@ -1,8 +1,11 @@
 // The kernel's filter that picks a slot's socket for each packet.
 #pragma once
 
+#include <endian.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 namespace metaroce::link {
@@ -10,6 +13,13 @@ namespace metaroce::link {
 // What the filter reads of the base header (§8.1).
 constexpr size_t destination_qp_offset = 4;
 constexpr size_t steered_bytes = 8;
+constexpr uint8_t control_opcode = 0xdf;
+
+inline uint32_t destination_of(std::span<const std::byte> packet) {
+  uint32_t qp = 0;
+  std::memcpy(&qp, &packet[destination_qp_offset], sizeof qp);
+  return be32toh(qp);
+}
 
 // The kernel takes 4096 instructions, and a service needs two, a slot three.
 constexpr size_t max_services = 1600;

@@ -12,11 +12,8 @@ class UdpLink final : public Link {
         sender_(port, SourcePorts(source_ports, slot.socket), ingress_, counters_),
         receiver_(slot, port, ingress_, counters_) {}
 
-  std::span<std::byte> reserve(const wire::Route& route, size_t size) override {
-    return sender_.reserve(route, size);
-  }
-  void commit() override { sender_.commit(); }
-  void flush() override { sender_.flush(); }
+  Buffer take(const Destination& to, size_t stride) override { return sender_.take(to, stride); }
+  void send(const Batch& batch) override { sender_.send(batch); }
   uint16_t source_port(uint16_t entropy) override { return sender_.source_port(entropy); }
 
   std::span<const Batch> receive() override { return receiver_.receive(); }

@@ -10,7 +10,6 @@
 #include <functional>
 
 #include "transport/link/udp/steering.hpp"
-#include "transport/wire/headers.hpp"
 
 namespace metaroce::link {
 namespace {
@@ -41,16 +40,12 @@ Value read_as(const void* bytes) {
   return value;
 }
 
-uint32_t destination_of(std::span<const std::byte> packet) {
-  return ntohl(read_as<uint32_t>(&packet[destination_qp_offset]));
-}
-
 void set_traffic_class(wire::Route& route, int traffic_class) {
   route.dscp = traffic_class >> 2;
   route.ecn = static_cast<wire::Ecn>(traffic_class & 3);
 }
 
-void apply(const cmsghdr& control, Batch& batch) {
+void apply(const cmsghdr& control, Batch& batch, std::chrono::nanoseconds now) {
   const unsigned char* value = CMSG_DATA(&control);
   const auto is = [&](int level, int type) {
     return control.cmsg_level == level && control.cmsg_type == type;
@@ -61,6 +56,9 @@ void apply(const cmsghdr& control, Batch& batch) {
     batch.route.path.interface = destination.ipi6_ifindex;
   } else if (is(IPPROTO_IP, IP_TOS)) {
     set_traffic_class(batch.route, *value);
+  } else if (is(SOL_SOCKET, SCM_TIMESTAMPNS)) {
+    const auto [seconds, nanoseconds] = read_as<timespec>(value);
+    batch.waited = now - std::chrono::seconds(seconds) - std::chrono::nanoseconds(nanoseconds);
   } else if (is(IPPROTO_UDP, UDP_GRO)) {
     batch.stride = read_as<int>(value);
   } else if (is(IPPROTO_IPV6, IPV6_TCLASS)) {
@@ -104,16 +102,18 @@ size_t UdpReceiver::read() {
 
 std::span<const Batch> UdpReceiver::receive() {
   filled_ = read();
+  const auto now =
+      filled_ != 0 ? std::chrono::system_clock::now().time_since_epoch() : std::chrono::nanoseconds{};
   size_t count = 0;
   size_t largest = 1;
   for (size_t i = 0; i < filled_; ++i) {
-    Batch& batch = batches_[count] = describe(i);
+    Batch& batch = batches_[count] = describe(i, now);
     arm(i);
     if (batch.bytes.empty()) continue;
     Buffer& buffer = buffers_[i];
     buffer.was_handed_on = unwrap(batch);
     const size_t size = batch.bytes.size();
-    counters_.rx_packets += size == batch.stride ? 1 : (size + batch.stride - 1) / batch.stride;
+    counters_.rx_packets += size == batch.stride ? 1 : batch.count();
     counters_.rx_bytes += size;
     largest = std::max(largest, size);
     wire::Path& path = batch.route.path;
@@ -132,7 +132,7 @@ std::span<const Batch> UdpReceiver::receive() {
   return {batches_.data(), count};
 }
 
-Batch UdpReceiver::describe(size_t index) {
+Batch UdpReceiver::describe(size_t index, std::chrono::nanoseconds now) {
   const Buffer& buffer = buffers_[index];
   msghdr& message = messages_[index].msg_hdr;
   const size_t size = messages_[index].msg_len;
@@ -140,7 +140,7 @@ Batch UdpReceiver::describe(size_t index) {
   batch.route.path.remote = buffer.source.address();
   batch.route.entropy = buffer.source.port();
   for (cmsghdr* control = CMSG_FIRSTHDR(&message); control; control = CMSG_NXTHDR(&message, control)) {
-    apply(*control, batch);
+    apply(*control, batch, now);
   }
   return batch;
 }
@@ -159,11 +159,11 @@ bool UdpReceiver::unwrap(Batch& batch) const {
 // Another member may have chosen the interface. It gets its own packets, and those that anyone may answer.
 void UdpReceiver::refuse(const Batch& batch, bool was_handed_on) {
   for (size_t at = 0; at < batch.bytes.size(); at += batch.stride) {
-    const auto packet = batch.bytes.subspan(at, std::min(batch.stride, batch.bytes.size() - at));
+    const auto packet = batch.at(at);
     std::optional<unsigned> taker;
     if (!was_handed_on && slot_.group != nullptr && packet.size() >= steered_bytes) {
       taker = slot_.group->owner_of(destination_of(packet));
-      if (!taker && packet[0] == static_cast<std::byte>(wire::Opcode::control))
+      if (!taker && packet[0] == std::byte{control_opcode})
         taker = slot_.group->chooser_of(batch.route.path.interface);
     }
     if (taker && *taker != slot_.index) {

@@ -29,13 +29,13 @@ class UdpReceiver {
     iovec data;
     bool was_handed_on = false;
     int arrival = 0;  // The interface that it came by.
-    alignas(cmsghdr) std::array<std::byte, 128> control;
+    alignas(cmsghdr) std::array<std::byte, 192> control;
     alignas(64) std::array<std::byte, 65536> bytes;
   };
 
   void arm(size_t index);
   size_t read();
-  Batch describe(size_t index);
+  Batch describe(size_t index, std::chrono::nanoseconds now);
   bool unwrap(Batch& batch) const;
   void refuse(const Batch& batch, bool was_handed_on);
   void pass(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp);

@@ -7,8 +7,6 @@
 #include <cerrno>
 #include <cstring>
 
-#include "transport/link/udp/steering.hpp"
-
 namespace metaroce::link {
 namespace {
 
@@ -25,53 +23,29 @@ size_t put_control(std::byte* at, int level, int type, const Value& value) {
   return CMSG_SPACE(sizeof value);
 }
 
-// Whether the filter at the far end would choose the same socket for two packets.
-bool same_receiver(const std::byte* a, const std::byte* b) {
-  a += destination_qp_offset;
-  b += destination_qp_offset;
-  return a[0] == std::byte{0} ? std::memcmp(a, b, 2) == 0 : std::memcmp(a, b, 4) == 0;
-}
+iovec iovec_of(wire::Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
 
 }  // namespace
 
 UdpSender::UdpSender(uint16_t port, SourcePorts sources, const Ingress& ingress, Counters& counters)
     : port_(port), sources_(std::move(sources)), ingress_(ingress), counters_(counters) {}
 
-std::span<std::byte> UdpSender::reserve(const wire::Route& route, size_t size) {
-  if (packets_ != 0 && (size > stride_ || route != route_)) flush();
-  if (packets_ == 0) {
-    aim(route);
-    stride_ = size;
-  }
-  reserved_ = size;
-  return {&staging_[used_], size};
+Buffer UdpSender::take(const Destination& to, size_t stride) {
+  aim(to.route);
+  return {std::span(staging_).first(std::max(stride, std::min(max_batch_packets * stride, max_batch_bytes)))};
 }
 
-void UdpSender::commit() {
-  // A batch goes whole to one process, which would have to hand on what is for another.
-  if (const std::byte* packet = &staging_[used_]; packets_ != 0 && !same_receiver(staging_.data(), packet)) {
-    flush();
-    std::memmove(staging_.data(), packet, reserved_);
-    stride_ = reserved_;
-  }
-  used_ += reserved_;
-  ++packets_;
-  if (reserved_ < stride_ || packets_ == max_batch_packets || used_ + stride_ > max_batch_bytes) flush();
-}
-
-void UdpSender::flush() {
-  if (packets_ == 0) return;
-  const size_t sent = send_batch(sources_.socket_for(route_.entropy, bound_to_));
+void UdpSender::send(const Batch& batch) {
+  aim(batch.route);
+  const size_t packets = batch.count();
+  const size_t sent = send_batch(sources_.socket_for(route_.entropy, bound_to_), batch);
   counters_.tx_packets += sent;
-  counters_.tx_bytes += std::min(sent * stride_, used_);
-  counters_.tx_dropped += packets_ - sent;
-  if (sent == 0 && errno == EMSGSIZE) counters_.tx_too_large += packets_;
-  packets_ = 0;
-  used_ = 0;
+  counters_.tx_bytes += std::min(sent * batch.stride, batch.bytes.size());
+  counters_.tx_dropped += packets - sent;
+  if (sent == 0 && errno == EMSGSIZE) counters_.tx_too_large += packets;
 }
 
 void UdpSender::forget_routes() {
-  flush();
   exits_.fill({});
   control_size_ = 0;
   sources_.keep_only(ingress_.snapshot());
@@ -110,44 +84,46 @@ void UdpSender::aim(const wire::Route& route) {
   control_size_ = at - control_.data();
 }
 
-msghdr UdpSender::message_for(iovec& data, bool segmented) {
+msghdr UdpSender::message_for(iovec& data, size_t segment_size) {
   msghdr message{.msg_name = &destination_,
                  .msg_namelen = destination_.size(),
                  .msg_iov = &data,
                  .msg_iovlen = 1,
                  .msg_control = control_.data(),
                  .msg_controllen = control_size_};
-  if (segmented) {
+  if (segment_size != 0) {
     message.msg_controllen +=
-        put_control(&control_[control_size_], IPPROTO_UDP, UDP_SEGMENT, static_cast<uint16_t>(stride_));
+        put_control(&control_[control_size_], IPPROTO_UDP, UDP_SEGMENT, static_cast<uint16_t>(segment_size));
   }
   return message;
 }
 
 // Both return how many packets the kernel took. They go round libc, whose calls are cancellation points.
-size_t UdpSender::send_batch(int socket) {
+size_t UdpSender::send_batch(int socket, const Batch& batch) {
+  const size_t packets = batch.count();
   auto refused = refuses_batches_[route_.path.interface % refuses_batches_.size()];
-  if (packets_ > 1 && refused) return send_singly(socket);
-  iovec data{staging_.data(), used_};
-  const msghdr message = message_for(data, packets_ > 1);
+  if (packets > 1 && refused) return send_singly(socket, batch);
+  iovec data = iovec_of(batch.bytes);
+  const msghdr message = message_for(data, packets > 1 ? batch.stride : 0);
   ++counters_.tx_calls;
-  if (syscall(SYS_sendmsg, socket, &message, MSG_DONTWAIT) >= 0) return packets_;
+  if (syscall(SYS_sendmsg, socket, &message, MSG_DONTWAIT) >= 0) return packets;
   // Kernels refuse to segment for IPsec, and older ones for a device that cannot checksum.
-  if (packets_ == 1 || (errno != EIO && errno != EINVAL)) return 0;
-  const size_t sent = send_singly(socket);
-  refused = sent == packets_;
+  if (packets == 1 || (errno != EIO && errno != EINVAL)) return 0;
+  const size_t sent = send_singly(socket, batch);
+  refused = sent == packets;
   return sent;
 }
 
-size_t UdpSender::send_singly(int socket) {
+size_t UdpSender::send_singly(int socket, const Batch& batch) {
+  const size_t packets = batch.count();
   std::array<iovec, max_batch_packets> data;
   std::array<mmsghdr, max_batch_packets> messages;
-  for (size_t i = 0; i < packets_; ++i) {
-    data[i] = {&staging_[i * stride_], std::min(stride_, used_ - i * stride_)};
-    messages[i] = {message_for(data[i], false)};
+  for (size_t i = 0; i < packets; ++i) {
+    data[i] = iovec_of(batch.at(i * batch.stride));
+    messages[i] = {message_for(data[i], 0)};
   }
   ++counters_.tx_calls;
-  return std::max(0L, syscall(SYS_sendmmsg, socket, messages.data(), packets_, MSG_DONTWAIT));
+  return std::max(0L, syscall(SYS_sendmmsg, socket, messages.data(), packets, MSG_DONTWAIT));
 }
 
 }  // namespace metaroce::link

@@ -18,9 +18,8 @@ class UdpSender {
  public:
   UdpSender(uint16_t port, SourcePorts sources, const Ingress& ingress, Counters& counters);
 
-  std::span<std::byte> reserve(const wire::Route& route, size_t size);
-  void commit();
-  void flush();
+  Buffer take(const Destination& to, size_t stride);
+  void send(const Batch& batch);
   uint16_t source_port(uint16_t entropy) { return bound_port(sources_.socket_for(entropy, bound_to_)); }
   // The snapshot has changed.
   void forget_routes();
@@ -33,9 +32,9 @@ class UdpSender {
 
   int exit_for(const wire::Path& path);
   void aim(const wire::Route& route);
-  size_t send_batch(int socket);
-  size_t send_singly(int socket);
-  msghdr message_for(iovec& data, bool segmented);
+  size_t send_batch(int socket, const Batch& batch);
+  size_t send_singly(int socket, const Batch& batch);
+  msghdr message_for(iovec& data, size_t segment_size);
 
   const uint16_t port_;
   SourcePorts sources_;
@@ -51,10 +50,6 @@ class UdpSender {
   size_t control_size_ = 0;
   int bound_to_ = 0;  // The interface that its socket must be bound to.
 
-  size_t stride_ = 0;
-  size_t packets_ = 0;
-  size_t used_ = 0;
-  size_t reserved_ = 0;
   alignas(64) std::array<std::byte, 65536> staging_;
 };
 

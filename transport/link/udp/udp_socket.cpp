@@ -68,6 +68,7 @@ void prepare_to_receive(int socket) {
   os::set_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
   os::set_option(socket, IPPROTO_UDP, UDP_GRO, 1);
   os::set_option(socket, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);  // The mCRC stands in for the checksum (§8).
+  os::set_option(socket, SOL_SOCKET, SO_TIMESTAMPNS, 1);
   os::set_option(socket, IPPROTO_IP, IP_RECVTOS, 1);
   os::set_option(socket, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
   // The IPv6 option reports IPv4 packets too.

@@ -1,0 +1,2 @@
+add_library(metaroce_engine STATIC engine.cpp scheduler.cpp)
+target_link_libraries(metaroce_engine PUBLIC metaroce_core metaroce_protection)

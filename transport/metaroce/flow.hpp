@@ -1,0 +1,30 @@
+#pragma once
+
+#include "transport/core/counters.hpp"
+#include "transport/core/rtt.hpp"
+#include "transport/metaroce/metaroce_cc.h"
+#include "transport/metaroce/packets.hpp"
+#include "transport/metaroce/tx_flow.hpp"
+
+namespace metaroce::protocol {
+
+// A transmit flow's context (§7.3.1), but for its window.
+struct Flow {
+  TxFlow tracker;
+  Rtt rtt;
+  metaroce_cc_flow signals{};
+  Traffic traffic;
+
+  Time sent_at;              // The latest transmission, from which the timer runs.
+  Time expires = never;      // The timer, while anything is in flight.
+  uint32_t timeouts = 0;     // In a row.
+  uint32_t unrequested = 0;  // Packets since the last that asked for an ack.
+
+  uint16_t entropy = 0;
+  uint8_t plane = 0;
+  bool is_retired = false;  // Its window went to zero, so it comes back on a new source port (§7.4.2).
+  bool is_limited = false;  // Its window has held data back.
+  bool may_probe = false;   // Its tail has not been probed since it last moved.
+};
+
+}  // namespace metaroce::protocol

@@ -1,0 +1,117 @@
+#include "transport/nic/shard.hpp"
+
+#include <random>
+
+#include "transport/link/faults.hpp"
+#include "transport/metaroce/strangers.hpp"
+#include "transport/nic/links.hpp"
+
+namespace metaroce::nic {
+namespace {
+
+// New packets in a turn.
+constexpr uint32_t turn = 128;
+
+}  // namespace
+
+Shard::Shard(const settings::Settings& settings, const link::Slot& slot)
+    : settings_(settings),
+      monitor_(monitor::Monitor::of_process(settings)),
+      slot_(slot),
+      numbers_(slot.group->port(), slot.index, slot.group->statuses()[slot.index].ledger_file),
+      link_(monitor_.tap(link::with_faults(make_link(settings, slot), settings.inject), slot.group->port())),
+      protection_(make_protection(settings)),
+      port_(*link_, *protection_, wire::least_packet(link_->framing())),
+      engine_(protocol::format, port_, *this, turn),
+      meter_(*slot.group, slot.index, settings.receive_rate_gbps) {
+  nic_.hides_padding = link_->framing() != wire::Framing::ethernet;
+  std::random_device random;
+  nic_.next_nonce = uint64_t{random()} << 32 | random();
+}
+
+bool Shard::must_wait_for_number() { return !numbers_.find() && numbers_.is_any_at_rest(); }
+
+uint32_t Shard::free_number() {
+  // The ledger lies outside the process, and may be wrong.
+  while (const auto number = numbers_.find()) {
+    if (find(*number) == nullptr) return *number;
+    numbers_.take(*number);
+  }
+  throw os::Error(ENOMEM, "every QP number is in use");
+}
+
+void Shard::add(uint32_t number, Endpoint& endpoint) {
+  removed_.try_emplace(endpoint.interface());
+  engine_.add(number, endpoint);
+  numbers_.take(number);
+}
+
+void Shard::remove(uint32_t number) {
+  Endpoint& endpoint = *find(number);
+  for (auto service = services_.find(&endpoint); service != services_.end();
+       service = services_.find(&endpoint)) {
+    unbind_service(service->second, endpoint);
+  }
+  engine_.remove(endpoint);
+  numbers_.give_back(number);
+  removed_.at(endpoint.interface()) += endpoint.counters();
+}
+
+bool Shard::bind_service(uint32_t service, Endpoint& endpoint) {
+  if (find(service) != nullptr) return false;
+  const auto entry = services_.emplace(&endpoint, service);
+  const auto undo = [&] {
+    engine_.remove_service(service);
+    services_.erase(entry);
+  };
+  try {
+    if (engine_.add_service(service, endpoint) && slot_.group->bind_service(service, slot_.index))
+      return true;
+  } catch (...) {
+    undo();
+    throw;
+  }
+  undo();
+  return false;
+}
+
+void Shard::unbind_service(uint32_t service, const Endpoint& endpoint) {
+  const auto [first, last] = services_.equal_range(&endpoint);
+  const auto entry = std::find_if(first, last, [&](const auto& each) { return each.second == service; });
+  if (entry == last) return;
+  slot_.group->unbind_service(service);
+  engine_.remove_service(service);
+  services_.erase(entry);
+}
+
+void Shard::set_ports(std::shared_ptr<const Ports> ports) {
+  ports_ = std::move(ports);
+  link_->set_snapshot(ports_);
+  nic_.link_gbps = ports_->top_speed_mbps() / 1000;
+  meter_.set_link_speed(ports_->top_speed_mbps());
+  for_each([&](Endpoint& endpoint) {
+    endpoint.ports_changed(*ports_);
+    touch(endpoint);
+  });
+}
+
+Intake Shard::receive() {
+  const auto batches = link_->receive();
+  if (batches.empty()) return {};
+  const Time start = now();
+  nic_.rate_hint = meter_.hint(engine_, start);
+  Intake intake{.waited = batches.back().waited};
+  for (const link::Batch& batch : batches) {
+    engine_.receive(batch, start);
+    intake.packets += batch.count();
+    intake.bytes += batch.bytes.size();
+  }
+  meter_.count_work(intake.bytes, start);
+  return intake;
+}
+
+void Shard::answer(const core::Arrival& arrival, core::Output& output) {
+  protocol::answer_strangers(arrival, settings_.profile, engine_.counters(), output);
+}
+
+}  // namespace metaroce::nic
