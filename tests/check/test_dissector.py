@@ -84,6 +84,7 @@ SAMPLES = {
         "control.type=32770 hello.echo=0x0000000000000006 hello.ready=0 echo.error=",
     ),
     "long message": (data(0, posn=0x30002), "posn_high=3 posn=2"),
+    "arrival time": (Ack(arrival=0x50006), "ack.arrival_high=5 ack.arrival=6"),
     "reliable control": (
         data(3, opcode=Op.RELIABLE_CONTROL, payload=b"\0\x09" + bytes(6)),
         "fsn=3 control.type=9",

@@ -70,15 +70,13 @@ def test_data_on_an_interface_that_was_not_chosen_has_no_effect(make_fabric, met
     host, other = fabric.hosts
     ip(other, f"route add {host.address(1)} via {host.address(0)}", "route del 10.1.0.0/16",
        f"route add {host.address(0)} dev eth0")
-    argv = ["ib_write_bw", "-d", "metaroce_eth1", "--qp-timeout", "15"]
+    argv = ["ib_write_bw", "-d", "metaroce_eth1", "--qp-timeout", "10"]
     _, client = start_pair(fabric, [*argv, "--run_infinitely"], [*argv, host.address()],
                            env={"METAROCE_DEVICES": "eth1"}, client_env={"METAROCE_DEVICES": "eth0,eth1"})
-    seen = []  # The server ends with its client.
-    client.wait_until(lambda: seen.extend(figures(host)) or seen[-1]["link"]["rx_packets"], "sending")
-    server = seen[-1]
+    assert "Failed status 12" in client.wait(check=False).stdout + client.stderr  # IBV_WC_RETRY_EXC_ERR
+    (server,) = figures(host)
     assert server["link"]["rx_unchosen"] == server["link"]["rx_packets"] > 0
     assert server["counters"]["data_received"] == server["counters"]["acks_sent"] == 0
-    assert "Failed status 12" in client.wait(check=False).stdout + client.stderr  # IBV_WC_RETRY_EXC_ERR
 
 
 def test_processes_that_share_the_port_choose_for_themselves(make_fabric, idle, answers):
@@ -125,13 +123,10 @@ def test_the_data_path_does_not_wait_for_netlink_or_a_file(make_fabric, start_pa
     # From now on packets come by another interface than the one that has their address.
     ip(host, "address add 10.7.0.1/32 dev eth0")
     ip(other, f"route add {host.address(0)} via {host.address(1)}", "route del 10.0.0.0/16")
-    try:
-        tracer.wait_for_output("getsockname(")
-        await_traffic(client, other, "eth1")
-        stalled = re.findall(r"pid +(\d+)\] \w+\(", tracer.stderr)
-        assert [Path(f"/proc/{thread}/comm").read_text() for thread in stalled] == ["metaroce-net\n"]
-    finally:
-        tracer.kill()  # The server cannot end while it is held.
+    tracer.wait_for_output("getsockname(")
+    await_traffic(client, other, "eth1")
+    stalled = re.findall(r"pid +(\d+)\] \w+\(", tracer.stderr)
+    assert [Path(f"/proc/{thread}/comm").read_text() for thread in stalled] == ["metaroce-net\n"]
 
 
 @pytest.mark.parametrize("gid", [0, 1], ids=["IPv4", "IPv6"])

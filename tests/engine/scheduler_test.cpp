@@ -42,8 +42,7 @@ size_t most_in_flight(Duration path, Duration late) {
     most = std::max(most, flight.size());
     const auto [qp, rtt] = flight.front();
     flight.pop_front();
-    scheduler.update(*qp, {.can_send = true, .least_round_trip = acks < 8 * turns_in_mib ? rtt + late : rtt},
-                     {});
+    scheduler.update(*qp, {.can_send = true, .round_trip = acks < 8 * turns_in_mib ? rtt + late : rtt}, {});
   }
   return most / turns_in_mib;
 }
@@ -106,6 +105,16 @@ TEST_CASE("a budget is given back whoever else comes and goes") {
   CHECK(scheduler.in_flight() == 0);
   scheduler.leave(stays);
   CHECK(scheduler.destinations() == 0);
+}
+
+TEST_CASE("a peer's distance can grow, but not by a queue that the budget let in") {
+  const bool is_longer = GENERATE(false, true);
+  Distance distance;
+  Time now(1h);
+  distance.sample(100us, now);
+  for (; now < Time(1h + 3s); now += 1ms)
+    distance.sample(is_longer || !distance.is_measuring() ? 20ms : 100us, now);
+  CHECK(distance.round_trip() == (is_longer ? 20ms : 100us));
 }
 
 }  // namespace metaroce::engine::test

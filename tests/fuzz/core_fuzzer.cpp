@@ -4,7 +4,7 @@
 
 #include "tests/fuzz/input.hpp"
 #include "tests/sim/world.hpp"
-#include "transport/metaroce/delay_controller.hpp"
+#include "transport/metaroce/delay/controller.hpp"
 
 namespace metaroce::fuzz {
 namespace {

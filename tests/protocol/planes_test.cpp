@@ -36,7 +36,8 @@ TEST_CASE("QPs begin on different planes, and fail over evenly") {
   const std::array paths{path(0), path(1), path(2), path(3)};
   for (uint32_t number = 0; number < 1200; ++number) {
     Context context{.nic = nic, .number = number, .peer = number + 1};
-    Planes planes(context, paths, true);
+    Peer peer;
+    Planes planes(context, paths, true, peer);
     ++homes[planes.home(0)];
     planes.set_local_ports(0b1110);
     ++refuges[planes.fail_over(0)];
@@ -51,7 +52,8 @@ TEST_CASE("failover keeps the end of the path that still works") {
   std::vector<wire::Path> mesh;
   mesh.reserve(4);
   for (uint32_t i = 0; i < 4; ++i) mesh.push_back({path(i / 2).local, path(i % 2).remote});
-  Planes planes(context, mesh, false);
+  Peer peer;
+  Planes planes(context, mesh, false, peer);
   for (int i = 0; i < 4; ++i) CHECK(planes.fail_over(0) == 1);
   planes.set_local_ports(0b1100);
   for (int i = 0; i < 4; ++i) CHECK(planes.fail_over(0) == 2);

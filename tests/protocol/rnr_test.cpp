@@ -202,4 +202,16 @@ TEST_CASE("a flow that is silent while another draws HRNRs still finds a new pat
   CHECK(bench.wait(41ms).at(0).route.entropy != port);
 }
 
+TEST_CASE("a QP that waits for a receive says so") {
+  Bench bench;
+  bench.post({}, 8);
+  bench.ack({.refused = {0}, .backoff = 15});
+  struct Nowhere final : Output {
+    Unsealed reserve(const wire::Route&, uint32_t, size_t, bool) override { return {}; }
+    Ticket commit() override { return 0; }
+  } nowhere;
+  bench.connection.serve(bench.now, nowhere, {});
+  CHECK(bench.connection.sender().limit(bench.now + 1s) == Limit::rnr);
+}
+
 }  // namespace metaroce::protocol::test

@@ -61,12 +61,6 @@ TEST_CASE("a steady round trip leaves the timeout a margin of half of it") {
   CHECK(Rtt{.smoothed = 10ms}.timeout({.rho{}}) == 15ms);
 }
 
-TEST_CASE("one short round trip is enough to lower the least") {
-  Rtt rtt;
-  for (const Duration sample : {8ms, 1ms, 9ms}) rtt.sample(sample, 0.125);
-  CHECK(rtt.least == 1ms);
-}
-
 TEST_CASE("before any round trip the timeout follows the default one") {
   Bench bench({.profile = {.default_rtt = 2ms}});
   bench.write(1);

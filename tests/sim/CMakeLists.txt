@@ -7,7 +7,7 @@ if(METAROCE_SANITIZE)
   set(chosen --filenames-as-tags "[#properties_test]~*come round*,[#hazards_test],[#parting_test],[#paths_test]")
 endif()
 metaroce_unit_test(sim
-  SOURCES churn_test.cpp congestion_test.cpp hazards_test.cpp parting_test.cpp paths_test.cpp properties_test.cpp workload_test.cpp
+  SOURCES churn_test.cpp congestion_test.cpp foreign_networks_test.cpp hazards_test.cpp parting_test.cpp paths_test.cpp properties_test.cpp workload_test.cpp
   LIBRARIES sim_models ${CMAKE_DL_LIBS}
   ARGUMENTS ${chosen}
 )

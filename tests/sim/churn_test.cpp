@@ -168,12 +168,14 @@ TEST_CASE("time in which a host cannot run neither fails its QPs nor counts as a
   pair.write(1 << 20);
   for (const Duration stall : {20ms, 300ms, 1500ms}) {
     fabric.clock.run_for(50ms);
+    const uint64_t resent = cluster.counters().resent;
     cluster.hosts[0].stall(stall);
     fabric.clock.run_for(stall + 1us);
     CHECK(pair.requester.sender().rtt().smoothed < 3ms);
+    fabric.clock.run_for(100us);
+    CHECK(cluster.counters().resent == resent);
   }
   CHECK(failures == 0);
-  CHECK(cluster.resent_share() == 0);
 }
 
 }  // namespace metaroce::sim::test

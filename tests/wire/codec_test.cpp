@@ -183,8 +183,10 @@ TEST_CASE("a datagram carries its own length") {
 }
 
 TEST_CASE("reserved fields are ignored") {
+  Ack with_arrival = ack;  // Which counts only after a hello.
+  with_arrival.arrival = 0xFFFFFF;
   CHECK(parsed<Ack>(from_hex("D1FF0ABC 01020304 05060708 F9151112 131400FF 16171819 FFFF1A1B 20212223")) ==
-        ack);
+        with_arrival);
   CHECK(parsed<RnrCancel>(from_hex("D0" + after_opcode + "00000000 FFFF0001")).rate_hint == 1);
   CHECK(parsed<Data>(from_hex("C0" + after_opcode + meth_hex("10"))).meth.posn == meth.posn);
 }

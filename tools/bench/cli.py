@@ -25,7 +25,7 @@ def parser() -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(
         prog="metaroce bench",
         description="Measure stock perftest over MetaRoCE beside its peers, interleaved, in the lab.",
-        epilog="rows:\n" + "\n".join(f"  {row.name:14}{row.title}" for row in ROWS.values()),
+        epilog="rows:\n" + "\n".join(f"  {row.name:15}{row.title}" for row in ROWS.values()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = result.add_argument

@@ -11,6 +11,7 @@ BASELINE = "MetaRoCE, baseline controller"
 
 # What is measured, with its unit.
 GOODPUT = "goodput, Gbit/s"
+TCP_GOODPUT = "TCP's goodput, Gbit/s"
 MESSAGES = "messages, millions/s"
 MEDIAN = "median latency, us"
 P99 = "99th percentile, us"

@@ -5,14 +5,16 @@
 //   connect ...          the line that the peer printed when it started
 //   touch                one Write on every QP
 //   write DEPTH SECONDS  keeps DEPTH Writes in flight on the first QP, and reports on their completions
-//   idle SECONDS         makes no call, and reports the share of a core that the process used
+//   ping DEPTH SECONDS   goes round the QPs with DEPTH Writes of 8 bytes, and reports the longest that one
+//   took idle SECONDS         makes no call, and reports the share of a core that the process used
 //
-// and answers each with a line of JSON. Writes are of 64 KiB.
+// and answers each with a line of JSON. Other Writes are of 64 KiB.
 #include <algorithm>
 #include <chrono>
 #include <ctime>
 #include <deque>
 #include <iostream>
+#include <numeric>
 #include <string>
 #include <thread>
 #include <vector>
@@ -30,7 +32,7 @@ constexpr uint32_t queue_depth = 128;  // As in ib_write_bw.
 
 class Endpoint {
  public:
-  explicit Endpoint(size_t qps) {
+  explicit Endpoint(size_t qps) : cq_(device_.make_cq(static_cast<int>(queue_depth + qps))) {
     while (qps_.size() < qps) qps_.push_back(device_.make_qp(cq_.get(), {queue_depth, 1, 1, 1, 0}));
   }
 
@@ -49,18 +51,24 @@ class Endpoint {
     }
   }
 
-  void post_write(size_t qp) {
-    lab::post(qps_[qp].get(), IBV_WR_RDMA_WRITE, lab::part_of(region_.get(), 0, message_size),
-              remote_address_, rkey_);
+  void post_write(size_t qp, uint32_t size = message_size) {
+    ibv_sge part = lab::part_of(region_.get(), 0, size);
+    lab::post(qps_[qp].get(), ibv_send_wr{.wr_id = qp,
+                                          .sg_list = &part,
+                                          .num_sge = 1,
+                                          .opcode = IBV_WR_RDMA_WRITE,
+                                          .send_flags = IBV_SEND_SIGNALED,
+                                          .wr = {.rdma = {remote_address_, rkey_}}});
   }
 
-  void await_completion() { lab::await_completion(cq_.get()); }
+  // Returns whose it is.
+  size_t await_completion() { return lab::await_completion(cq_.get()).wr_id; }
 
  private:
   const lab::Device device_;
   std::vector<char> buffer_ = std::vector<char>(message_size, 'x');
   const lab::Owned<ibv_mr> region_ = device_.make_region(buffer_.data(), buffer_.size());
-  const lab::Owned<ibv_cq> cq_ = device_.make_cq(queue_depth);
+  const lab::Owned<ibv_cq> cq_;
   std::vector<lab::Owned<ibv_qp>> qps_;
   uint64_t remote_address_ = 0;
   uint32_t rkey_ = 0;
@@ -90,6 +98,23 @@ void write_for(Endpoint& endpoint, size_t depth, Seconds duration) {
             << ", \"longest_gap\": " << longest_gap.count();
 }
 
+void ping_for(Endpoint& endpoint, size_t qps, size_t depth, Seconds duration) {
+  std::vector<Clock::time_point> posted(qps);
+  std::deque<size_t> idle(qps);
+  std::iota(idle.begin(), idle.end(), 0);
+  Seconds longest_gap(0);
+  for (const auto end = Clock::now() + duration;;) {
+    for (; qps - idle.size() < std::min(depth, qps) && Clock::now() < end; idle.pop_front()) {
+      posted[idle.front()] = Clock::now();
+      endpoint.post_write(idle.front(), 8);
+    }
+    if (idle.size() == qps) break;
+    idle.push_back(endpoint.await_completion());
+    longest_gap = std::max<Seconds>(longest_gap, Clock::now() - posted[idle.back()]);
+  }
+  std::cout << "\"longest_gap\": " << longest_gap.count();
+}
+
 void idle_for(Seconds duration) {
   const std::clock_t before = std::clock();
   std::this_thread::sleep_for(duration);
@@ -117,6 +142,8 @@ int main(int argc, char** argv) try {
       }
     } else if (order == "write" && std::cin >> depth >> seconds && depth > 0 && seconds > 0) {
       write_for(endpoint, depth, Seconds(seconds));
+    } else if (order == "ping" && std::cin >> depth >> seconds && depth > 0 && seconds > 0) {
+      ping_for(endpoint, qps, depth, Seconds(seconds));
     } else if (order == "idle" && std::cin >> seconds && seconds > 0) {
       idle_for(Seconds(seconds));
     } else {

@@ -43,8 +43,9 @@ def encode(p: Packet) -> bytes:
     if isinstance(p, Data):
         return out + _data_headers(p) + p.payload + bytes(p.pad)
     if isinstance(p, Ack):
-        out += ACK.pack(ones & 0xF0 | p.ce, p.tag, p.cumulative, p.max_fsn, p.status, ones & 0xFF, p.cdmsn,
-                        p.ports, ones, p.rate, p.echo)
+        out += ACK.pack(ones & 0xF0 | p.ce, p.tag, p.cumulative, p.max_fsn, p.status,
+                        ones & 0xFF | p.arrival >> 16, p.cdmsn, p.ports, ones | p.arrival & 0xFFFF, p.rate,
+                        p.echo)
     elif isinstance(p, Cancel):
         out += CANCEL.pack(p.flows, p.tag, p.posted_csn, ones, p.rate)
     elif isinstance(p, Control):
@@ -68,29 +69,30 @@ def _data_headers(p: Data) -> bytes:
     return out
 
 
-def decode(body: bytes, long_posn: bool = False) -> Packet:
-    """The packet in `body`, which holds no mCRC. `long_posn`: the ends have agreed on a POSN of 24 bits."""
+def decode(body: bytes, after_hello: bool = False) -> Packet:
+    """The packet in `body`, which holds no mCRC. `after_hello`: some reserved fields have a use."""
     try:
         opcode, reserved, word, dest_qp, source_qp = BASE.unpack_from(body)
-        p = _decode_rest(opcode, body[BASE.size:])
+        p = _decode_rest(opcode, body[BASE.size:], after_hello)
     except StructError:
         raise Malformed(f"{len(body)} bytes are too few for the headers of this opcode") from None
     p.version, p.flow, p.dest_qp, p.source_qp = word >> 12, word & 0xFFF, dest_qp, source_qp
-    if long_posn and isinstance(p, Data):
+    if after_hello and isinstance(p, Data):
         p.posn |= reserved << 16
     else:
         p.reserved |= reserved != 0
     return p
 
 
-def _decode_rest(opcode: int, rest: bytes) -> Packet:
+def _decode_rest(opcode: int, rest: bytes, after_hello: bool) -> Packet:
     if opcode in WITH_METH:
         return _decode_data(opcode, rest)
     if opcode == Op.ACK:
         ce, tag, cumulative, max_fsn, status, spare, cdmsn, ports, upper, rate, echo = ACK.unpack_from(rest)
+        arrival = spare << 16 | upper
         return Ack(ce=ce & 15, tag=tag, cumulative=cumulative, max_fsn=max_fsn, status=status, cdmsn=cdmsn,
-                   ports=ports, rate=rate, echo=echo, reserved=bool(ce >> 4 | spare | upper),
-                   payload=rest[ACK.size:])
+                   ports=ports, rate=rate, echo=echo, arrival=arrival if after_hello else 0,
+                   reserved=bool(ce >> 4 or arrival and not after_hello), payload=rest[ACK.size:])
     if opcode == Op.RNR_CANCEL:
         flows, tag, posted_csn, spare, rate = CANCEL.unpack_from(rest)
         return Cancel(flows=flows, tag=tag, posted_csn=posted_csn, rate=rate, reserved=bool(spare),

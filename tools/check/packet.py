@@ -156,6 +156,7 @@ class Ack(Packet):
     ports: int = 0
     rate: int = 0
     echo: int = 0
+    arrival: int = 0  # Only after a hello.
 
     @property
     def kind(self) -> int:

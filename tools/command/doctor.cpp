@@ -14,6 +14,9 @@ namespace {
 using namespace std::chrono_literals;
 using enum Finding::Level;
 
+// A difference of delay that a busy host does not explain.
+constexpr core::Duration noticeable = 700us;
+
 // False, and a finding, if the check could not be made.
 bool attempt(const std::string& subject, Findings& findings, const auto& check) {
   try {
@@ -49,6 +52,50 @@ Finding judge_loss(const Echoes& plane) {
           "meanwhile"};
 }
 
+// Each source port keeps to one path. So a delay that differs between ports is length, and one that varies on
+// the same port is a queue.
+void judge_delays(const Echoes& plane, Findings& findings) {
+  const std::string subject = name_of(plane.path);
+  std::vector<core::Duration> leasts, excesses;
+  for (const auto& [port, round_trips] : plane.by_port) {
+    leasts.push_back(round_trips.front());
+    excesses.push_back(round_trips[round_trips.size() * 3 / 4] - round_trips.front());
+  }
+  std::ranges::sort(leasts);
+  std::ranges::sort(excesses);
+  const core::Duration queue = excesses[excesses.size() / 2],
+                       longer = leasts[leasts.size() * 7 / 8] - leasts.front();
+  if (const double overtaken = share(plane.overtaken, plane.sent); overtaken >= 0.5) {
+    findings.push_back({warning, subject,
+                        fmt::format("reordering: {:.1f}% of echoes are overtaken on their path", overtaken),
+                        "look for a switch or bond that sprays each flow; `sack_mode = \"delayed\"` waits "
+                        "for late packets"});
+  } else if (queue > noticeable) {
+    findings.push_back(
+        {warning, subject,
+         fmt::format("a competing queue: other traffic varies the round trip by {} us", microseconds(queue)),
+         "a QP takes about half of that link; give `data_dscp` a switch queue of its own to keep delay low"});
+  } else if (longer > noticeable) {
+    findings.push_back({warning, subject,
+                        fmt::format("uneven paths: some round trips are {} us longer", microseconds(longer)),
+                        "a QP uses them all, but messages complete at the pace of the longest"});
+  }
+}
+
+void judge_lengths(std::span<const Echoes> planes, Findings& findings) {
+  core::Duration shortest = core::Duration::max();
+  for (const Echoes& plane : planes) {
+    if (!plane.round_trips.empty()) shortest = std::min(shortest, plane.round_trips.front());
+  }
+  for (const Echoes& plane : planes) {
+    if (plane.round_trips.empty() || plane.round_trips.front() - shortest < noticeable) continue;
+    findings.push_back({warning, name_of(plane.path),
+                        fmt::format("uneven paths: its round trip is {} us longer than another plane's",
+                                    microseconds(plane.round_trips.front() - shortest)),
+                        "a QP uses them all, but messages complete at the pace of the longest"});
+  }
+}
+
 // `sizes` has the echoes of one path, from the smallest up.
 Finding judge_mtu(std::span<const Echoes> sizes) {
   const std::string subject = name_of(sizes[0].path);
@@ -74,15 +121,17 @@ void check_way_to(const std::string& host, const settings::Settings& settings,
     if (interface != interfaces.end()) mtu = std::max(mtu, path_mtu_of(*interface));
   }
   Echoer echoer(settings, planes);
-  echoer.measure(planes, {500, 2ms, 2s});
+  echoer.measure(planes, {320, 4ms, 2s, 2});
   for (const Echoes& plane : planes) {
     findings.push_back(judge_loss(plane));
+    if (!plane.round_trips.empty()) judge_delays(plane, findings);
     std::vector<Echoes> sizes;
     for (uint32_t size = 256; size <= mtu; size *= 2) sizes.push_back({plane.path, size});
     if (plane.round_trips.empty() || sizes.empty()) continue;
     echoer.measure(sizes, {30, 3ms, 1s});
     findings.push_back(judge_mtu(sizes));
   }
+  judge_lengths(planes, findings);
 }
 
 Findings check_all(const std::vector<std::string>& hosts) {
@@ -121,7 +170,8 @@ Findings check_all(const std::vector<std::string>& hosts) {
 int doctor(Arguments& arguments) {
   std::vector<std::string> hosts;
   bool json = false;
-  arguments.option("hosts", hosts, "Also test each plane to these, for loss and for its MTU");
+  arguments.option("hosts", hosts,
+                   "Also test each plane to these, for loss, reordering, queues, uneven paths and its MTU");
   arguments.flag("--json", json, "Print JSON");
   arguments.parse();
   const Findings findings = check_all(hosts);

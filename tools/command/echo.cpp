@@ -84,13 +84,19 @@ void Echoer::measure(std::span<Echoes> series, const Pace& pace, uint32_t qp) {
   warm_up(series, pace.timeout, qp);
   for (uint32_t round = 0; round < pace.count; ++round) {
     const Time next = now() + pace.interval;
-    for (Echoes& each : series) ask(each, qp);
+    // A new source port each time tries every ECMP path.
+    for (Echoes& each : series) {
+      for (uint32_t i = 0; i < pace.burst; ++i) ask(each, qp, round);
+    }
     do listen(next);
     while (now() < next && (round + 1 < pace.count || !unanswered_.empty()));
   }
   for (const Time end = now() + pace.timeout; !unanswered_.empty() && now() < end;) listen(end);
   unanswered_.clear();
-  for (Echoes& each : series) std::ranges::sort(each.round_trips);
+  for (Echoes& each : series) {
+    std::ranges::sort(each.round_trips);
+    for (auto& [port, round_trips] : each.by_port) std::ranges::sort(round_trips);
+  }
 }
 
 // The first echo may wait for ARP, or go to a process that has just died. It should not count.
@@ -100,29 +106,28 @@ void Echoer::warm_up(std::span<const Echoes> series, core::Duration timeout, uin
   const auto is_cold = [](const Echoes& trial) { return trial.round_trips.empty(); };
   for (const Time end = now() + timeout; std::ranges::any_of(trials, is_cold) && now() < end;) {
     for (Echoes& trial : trials) {
-      if (is_cold(trial)) ask(trial, qp);
+      if (is_cold(trial)) ask(trial, qp, trial.sent);
     }
     for (const Time next = now() + 10ms; std::ranges::any_of(trials, is_cold) && now() < next;) listen(next);
   }
   unanswered_.clear();
 }
 
-void Echoer::ask(Echoes& series, uint32_t qp) {
+void Echoer::ask(Echoes& series, uint32_t qp, uint16_t entropy) {
   wire::Control echo{.type = wire::ControlType::echo, .id = next_id_++};
   const std::vector<std::byte> padding(
       series.mtu == 0 ? 0 : series.mtu + wire::max_headers - wire::packet_size(echo));
   echo.payload = padding;
-  // A new source port each time tries every ECMP path.
-  const wire::Route route{series.path, static_cast<uint16_t>(series.sent++),
-                          static_cast<uint8_t>(profile_.data_dscp)};
-  link_->source_port(route.entropy);  // Opening its socket is no part of the round trip.
+  const wire::Route route{series.path, entropy, static_cast<uint8_t>(profile_.data_dscp)};
+  const uint16_t port = link_->source_port(entropy);  // Opening its socket is no part of the round trip.
+  ++series.sent;
   const uint64_t dropped = link_->counters().tx_dropped;
   const Time sent_at = now();
   echo.timestamp = core::timestamp(core::Time(sent_at.time_since_epoch()));
   protocol::send_packet(port_, route, {wire::Opcode::control, 0, qp, slot_.index << 16}, echo);
   port_.flush();
   if (link_->counters().tx_dropped == dropped) {
-    unanswered_[echo.id] = {&series, sent_at};
+    unanswered_[echo.id] = {&series, sent_at, port};
   } else {
     ++series.refused;
   }
@@ -153,8 +158,11 @@ void Echoer::answer(const core::Arrival& arrival, core::Output& output) {
     if (control == nullptr || control->type != wire::ControlType::echo_reply) {
       protocol::answer_strangers({{&bytes, 1}, arrival.route}, profile_, engine_.counters(), output);
     } else if (const auto question = unanswered_.extract(control->id)) {
-      const auto& [series, sent_at] = question.mapped();
-      series->round_trips.push_back(now() - sent_at);
+      const auto& [series, sent_at, port] = question.mapped();
+      series->by_port[port].push_back(series->round_trips.emplace_back(now() - sent_at));
+      Time& latest = latest_answered_[{series, port}];
+      series->overtaken += sent_at < latest ? 1 : 0;
+      latest = std::max(latest, sent_at);
       series->error = control->echo.error;
     }
   }

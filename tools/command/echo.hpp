@@ -26,7 +26,9 @@ struct Echoes {
 
   uint32_t sent = 0;
   uint32_t refused = 0;                     // By this host's kernel.
-  std::vector<core::Duration> round_trips;  // Sorted.
+  uint32_t overtaken = 0;                   // By a later one from the same source port.
+  std::vector<core::Duration> round_trips;  // Sorted, here and for each source port.
+  std::map<uint16_t, std::vector<core::Duration>> by_port;
   wire::EchoError error = wire::EchoError::none;
 };
 
@@ -39,6 +41,7 @@ class Echoer final : private engine::Strays {
     uint32_t count;
     core::Duration interval;
     core::Duration timeout;
+    uint32_t burst = 1;  // Echoes in a row from one source port.
   };
 
   // It listens on the interfaces that the settings choose, and on those of `series`. Throws os::Error.
@@ -54,11 +57,12 @@ class Echoer final : private engine::Strays {
   struct Question {
     Echoes* series;
     Time sent_at;
+    uint16_t port;
   };
 
   void take_snapshot();
   void warm_up(std::span<const Echoes> series, core::Duration timeout, uint32_t qp);
-  void ask(Echoes& series, uint32_t qp);
+  void ask(Echoes& series, uint32_t qp, uint16_t entropy);
   // Takes what has come, or what comes first before `deadline`.
   void listen(Time deadline);
   bool pass_on(const link::Batch& packets) override { return link::pass_on(slot_, *link_, packets); }
@@ -76,6 +80,8 @@ class Echoer final : private engine::Strays {
   std::shared_ptr<const netdev::Snapshot> snapshot_;
   std::vector<std::shared_ptr<void>> planes_;
   std::map<uint16_t, Question> unanswered_;
+  std::map<std::pair<const Echoes*, uint16_t>, Time>
+      latest_answered_;  // When it was sent, for each source port.
   uint16_t next_id_ = 0;
 };
 

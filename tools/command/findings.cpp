@@ -61,6 +61,14 @@ class Examination {
     const core::Traffic& traffic = plane.traffic;
     if (!plane.working) {
       add(fault, name + " is out of use: it is down, drained or silent", test);
+    } else if (stands_out(traffic.lost, traffic.sent, 0.5) && 4 * traffic.reordered > traffic.lost) {
+      add(warning,
+          fmt::format("{} reorders packets, so {:.1f}% are sent twice", name,
+                      share(traffic.lost, traffic.sent)),
+          "look for a switch or bond that sprays each flow; `sack_mode = \"delayed\"` waits for late "
+          "packets");
+    } else if (std::ranges::any_of(process_.qps, &monitor::QpReport::is_competing)) {
+      // That queue explains loss and timeouts.
     } else if (stands_out(traffic.lost, traffic.sent, 0.5)) {
       add(warning, fmt::format("{} loses {:.1f}% of its packets", name, share(traffic.lost, traffic.sent)),
           test);
@@ -125,6 +133,21 @@ class Examination {
     add_for_qps(
         fault, [](Qp qp) { return qp.counters.naks_sent_access + qp.counters.naks_received_access != 0; },
         "met an access error with {host}", "check the rkey, the address and the rights of the memory region");
+    add_for_qps(
+        warning, [](Qp qp) { return qp.is_competing && qp.counters.data_sent != 0; },
+        "competes with other traffic, such as TCP, that keeps a queue on the way to {host}",
+        "it takes about half of that link; give `data_dscp` a switch queue of its own to keep delay low");
+    add_for_qps(
+        warning,
+        [](Qp qp) {
+          const auto is_longer = [](const monitor::FlowReport& flow) {
+            return flow.window > 1 && flow.extra_delay > std::chrono::microseconds(700);
+          };
+          return !qp.is_competing && std::ranges::any_of(qp.flows, is_longer);
+        },
+        "has uneven paths to {host}: some are longer than others",
+        "it uses them all, but messages complete at the pace of the longest; `stat --flows` shows their "
+        "round trips");
     add_for_qps(
         warning, [](Qp qp) { return qp.state == "ERR"; }, "is in the error state",
         "its first failed completion says why; so does the setting `log`");

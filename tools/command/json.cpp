@@ -45,6 +45,8 @@ monitor::QpReport qp_in(const Json& json) {
   json.at("in_flight").get_to(qp.in_flight);
   json.at("rate_hint_gbps").get_to(qp.rate_hint);
   qp.rtt = time_in(json.at("rtt_ns"));
+  qp.limit = json.value("limit", "");
+  qp.is_competing = json.value("competing", false);
   qp.counters = transport_counters_of(json);
   for (const Json& plane : json.at("planes")) {
     qp.planes.push_back({{address_in(plane.at("local")), address_in(plane.at("remote"))},
@@ -54,7 +56,8 @@ monitor::QpReport qp_in(const Json& json) {
   for (const Json& flow : json.at("flows")) {
     qp.flows.push_back({flow.at("id"), flow.at("plane"), flow.at("window"), flow.at("in_flight"),
                         time_in(flow.at("rtt_ns")),
-                        counters_in(flow.at("counters"), monitor::traffic_counters)});
+                        counters_in(flow.at("counters"), monitor::traffic_counters),
+                        core::Duration(flow.value("extra_delay_ns", int64_t{0}))});
   }
   return qp;
 }

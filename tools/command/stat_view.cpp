@@ -61,7 +61,7 @@ std::string to_tables(const Figures& figures, bool with_flows, size_t most_rows)
   Table processes({"PID", "PROGRAM", "QPS", "SEND Gb/s", "RECV Gb/s", "RESENT%", "CE%", "RNR/s", "DROPS"});
   Table planes({"PID", "LOCAL", "REMOTE", "STATE", "SENT/s", "LOST%", "TIMEOUT%", "CE%"});
   Table qps({"PID", "QP", "STATE", "PEER", "MTU", "RTT us", "QWND", "SEND Gb/s", "RECV Gb/s", "RESENT%",
-             "CE%", "RNR/s"});
+             "CE%", "RNR/s", "LIMIT"});
   Table flows(
       {"PID", "QP", "FLOW", "PLANE", "RTT us", "FWND", "FLIGHT", "SENT/s", "LOST%", "TIMEOUT%", "CE%"});
 
@@ -86,9 +86,11 @@ std::string to_tables(const Figures& figures, bool with_flows, size_t most_rows)
     const std::string pid = std::to_string(process->pid);
     const std::string peer =
         qp->planes.empty() ? "-" : qp->planes[0].path.remote.to_string() + "/" + hex(qp->peer);
-    qps.add(with_traffic({pid, hex(qp->number), qp->state, peer, std::to_string(qp->mtu),
-                          microseconds(qp->rtt), std::to_string(qp->window)},
-                         *process, qp->counters));
+    Table::Row row = with_traffic({pid, hex(qp->number), qp->state, peer, std::to_string(qp->mtu),
+                                   microseconds(qp->rtt), std::to_string(qp->window)},
+                                  *process, qp->counters);
+    row.push_back(qp->limit.empty() ? "-" : qp->limit);
+    qps.add(std::move(row));
     for (const auto& flow : with_flows ? std::span(qp->flows) : std::span<const monitor::FlowReport>()) {
       flows.add(
           with_traffic({pid, hex(qp->number), std::to_string(flow.id), std::to_string(flow.plane),

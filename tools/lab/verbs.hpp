@@ -132,10 +132,11 @@ inline void post(ibv_qp* qp, ibv_wr_opcode opcode, ibv_sge part, uint64_t addres
 }
 
 // Spins for the next completion, which must be a success.
-inline void await_completion(ibv_cq* cq) {
+inline ibv_wc await_completion(ibv_cq* cq) {
   ibv_wc completion;
   while (checked(ibv_poll_cq(cq, 1, &completion), "ibv_poll_cq") == 0) continue;
   if (completion.status != IBV_WC_SUCCESS) throw std::runtime_error(ibv_wc_status_str(completion.status));
+  return completion;
 }
 
 }  // namespace metaroce::lab

@@ -1,4 +1,4 @@
-add_library(metaroce_sim STATIC cluster.cpp fabric.cpp host.cpp link.cpp program.cpp roce.cpp scheduler.cpp workload.cpp)
+add_library(metaroce_sim STATIC cluster.cpp fabric.cpp host.cpp link.cpp program.cpp roce.cpp scheduler.cpp tcp.cpp workload.cpp)
 target_link_libraries(metaroce_sim PUBLIC metaroce_engine metaroce_protocol)
 
 metaroce_helper(sim tools main.cpp)

@@ -3,16 +3,25 @@
 namespace metaroce::sim {
 
 Cluster::Cluster(Fabric& fabric, const HostOptions& options) : fabric(fabric) {
-  for (uint32_t host = 0; host < fabric.topology().hosts; ++host) hosts.emplace_back(fabric, host, options);
+  for (uint32_t host = 0; host < fabric.topology().hosts; ++host) {
+    HostOptions own = options;
+    own.clock += std::chrono::milliseconds(1237) * host;  // No two agree.
+    hosts.emplace_back(fabric, host, own);
+  }
 }
 
 std::unique_ptr<Channel> Cluster::open(uint32_t from, uint32_t to) {
   return std::make_unique<Pair>(*this, from, to);
 }
 
-double Cluster::resent_share() const {
+core::Counters Cluster::counters() const {
   core::Counters sum;
   for (const Host& host : hosts) sum += host.counters();
+  return sum;
+}
+
+double Cluster::resent_share() const {
+  const core::Counters sum = counters();
   return static_cast<double>(sum.resent) / static_cast<double>(sum.data_sent);
 }
 
@@ -26,6 +35,7 @@ Pair::Pair(Cluster& cluster, uint32_t from, uint32_t to)
       report(is_good);
     });
   };
+  program_.has_relaxed_memory = cluster.has_relaxed_memory;
   for (protocol::Connection* connection : {&requester, &responder}) {
     connection->add_tag(0, program_);
     connection->attributes() = cluster.attributes;

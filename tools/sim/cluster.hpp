@@ -16,11 +16,13 @@ class Cluster final : public Transport {
   protocol::Attributes attributes;
   const metaroce_cc* controller = nullptr;
   uint32_t mtu = 4096;
+  bool has_relaxed_memory = true;
 
   Fabric& fabric;
   std::deque<Host> hosts;
 
   std::unique_ptr<Channel> open(uint32_t from, uint32_t to) override;
+  core::Counters counters() const;
   double resent_share() const override;
 };
 

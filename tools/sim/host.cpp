@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "transport/core/rate_share.hpp"
-#include "transport/metaroce/delay_controller.hpp"
+#include "transport/metaroce/delay/controller.hpp"
 #include "transport/metaroce/strangers.hpp"
 
 namespace metaroce::sim {
@@ -51,7 +51,7 @@ void Host::connect(protocol::Connection& connection, const Host& peer, uint32_t 
     peering.paths.push_back(Fabric::path(number_, peer.number_, plane));
   }
   peering.shared = &engine_.scheduler().join(qp_of(connection), {peering.paths.front().remote, 0});
-  connection.connect(peering, fabric_.clock.now());
+  connection.connect(peering, now());
   attend(connection);
 }
 
@@ -63,7 +63,7 @@ void Host::reset(protocol::Connection& connection) {
 
 void Host::post_send(protocol::Connection& connection, protocol::Tag& tag, const core::SendWork& work) {
   tag.requester.prepare() = work;
-  connection.post_send(tag, fabric_.clock.now());
+  connection.post_send(tag, now());
   attend(connection);
 }
 
@@ -104,7 +104,7 @@ void Host::read(wire::Bytes bytes, const wire::Route& route, Duration waited) {
     earlier_senders_ = census == before + 1 ? engine_.census().senders : 0;
     engine_.restart_census();
   }
-  engine_.receive({route, bytes, bytes.size(), waited}, fabric_.clock.now());
+  engine_.receive({route, bytes, bytes.size(), waited}, now());
   // §6.3.1: those count who have lately said that they have more to send.
   if (const uint32_t senders = engine_.census().senders; senders != 0) {
     nic_.rate_hint = core::Bottleneck{options_.receive_mbps, std::max(senders, earlier_senders_)}.share();
@@ -139,14 +139,14 @@ void Host::act(uint64_t event) {
   if (now < stalled_until_ || due_[resume] != core::never) return schedule(resume, stalled_until_);
 
   for (const Unread& each : std::exchange(unread_, {})) read(each.packet, each.route, now - each.since);
-  if (event == timer) engine_.expire(now, now);
+  if (event == timer) engine_.expire(this->now(), this->now());
   if (event == turn) {
-    engine_.give_turn(now);
+    engine_.give_turn(this->now());
   } else {
-    engine_.settle(now);
+    engine_.settle(this->now());
   }
   if (engine_.has_turns()) schedule(turn, busy_until_);
-  schedule(timer, engine_.deadline());
+  if (engine_.deadline() != core::never) schedule(timer, engine_.deadline() - options_.clock);
 }
 
 }  // namespace metaroce::sim

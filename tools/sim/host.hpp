@@ -18,6 +18,7 @@ struct HostOptions {
   uint32_t turn = 16;         // Packets that one QP sends before the next may (§7.2).
   Duration reaction{0};       // From a packet's arrival to its ack, so one ack may cover several.
   Duration jitter{0};         // The most that chance adds to that.
+  Duration clock{0};          // How far its clock is ahead of the fabric's.
   Duration census = std::chrono::microseconds(100);  // For how long a QP counts as a sender.
 };
 
@@ -46,6 +47,7 @@ class Host final : private Actor, private Station, private link::Transmitter, pr
   core::Counters counters() const;
   core::Nic& nic() { return nic_; }
   engine::Engine& engine() { return engine_; }
+  Time now() const { return fabric_.clock.now() + options_.clock; }
 
  private:
   struct Qp final : engine::Endpoint {

@@ -11,13 +11,11 @@ struct Rtt {
   Duration smoothed{0};
   Duration deviation{0};
   Duration latest{0};
-  Duration least = Duration::max();
 
   bool is_known() const { return smoothed != Duration::zero(); }
 
   void sample(Duration rtt, double alpha) {
     latest = std::max(rtt, Duration(1));
-    least = std::min(least, latest);
     if (!is_known()) {
       smoothed = latest;
       deviation = latest / 2;
@@ -31,7 +29,9 @@ struct Rtt {
   // A queue that holds steady shrinks the deviation to nothing, so the margin has a floor.
   Duration timeout(const Profile& profile) const {
     const Duration margin = std::max(4 * deviation, smoothed / 2) + profile.rho;
-    return std::min(profile.rto_max, std::max({profile.rto_min, smoothed + margin, latest}));
+    // A limit below the round trip would have every packet sent again.
+    const Duration most = std::max({profile.rto_max, smoothed * 3 / 2, latest});
+    return std::min(most, std::max({profile.rto_min, smoothed + margin, latest}));
   }
 
   // §4.7. Worth having only where it comes before the timeout.

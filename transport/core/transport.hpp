@@ -25,6 +25,7 @@ struct Arrival {
 struct Allowance {
   uint32_t packets = 0;  // New ones.
   bool may_repair = true;
+  bool is_contended = false;  // Other QPs have taken much of the budget.
 };
 
 // What a QP wants of the engine.
@@ -35,7 +36,7 @@ struct Demand {
   bool holds_ack = false;    // For the answer that the program is about to post.
   uint32_t packets_in_flight = 0;
   uint64_t bytes_in_flight = 0;
-  Duration least_round_trip = Duration::max();
+  Duration round_trip = Duration::max();  // The latest that was measured, if that is new.
 };
 
 class Transport {

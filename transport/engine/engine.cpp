@@ -101,6 +101,7 @@ void Engine::expire(Time horizon, Time now) {
 
 void Engine::serve(Endpoint& endpoint, Time now, core::Allowance allowance) {
   core::Transport& transport = endpoint.transport();
+  allowance.is_contended = Scheduler::is_contended(endpoint);
   transport.serve(now, port_, allowance);
   // The packets should not wait for the accounting.
   if (allowance.packets != 0) port_.flush();

@@ -20,8 +20,8 @@ bool is_retrying(const Lane& lane) { return &lane == &lane.destination.retrying;
 // queue that they let in would then hide the true one.
 uint64_t budget(const Lane& lane) {
   const Destination& destination = lane.destination;
-  const bool is_known = destination.least_round_trip != Duration::max();
-  const uint64_t for_distance = is_known ? budget_bytes * (destination.least_round_trip / budget_time) : 0;
+  if (destination.distance.is_measuring()) return budget_bytes / 8;
+  const uint64_t for_distance = budget_bytes * (destination.distance.round_trip() / budget_time);
   const uint64_t whole = budget_bytes + std::min(for_distance, destination.landed / 16);
   // A peer that has fallen silent may only be stalled, with all that has timed out still in its socket.
   const bool is_silent = destination.peer.answered_at < destination.timed_out_at;
@@ -71,7 +71,7 @@ void Scheduler::update(Endpoint& endpoint, const core::Demand& demand, Time now)
   if (demand.is_retrying) cost = demand.can_send ? 0 : std::min(cost, packet_cost);
   destination.landed += endpoint.charged_ - std::min(endpoint.charged_, cost);
   lane.in_flight += cost - std::exchange(endpoint.charged_, cost);
-  destination.least_round_trip = std::min(destination.least_round_trip, demand.least_round_trip);
+  destination.distance.sample(demand.round_trip, now);
 
   demand.can_send ? lane.waiting.push(endpoint.waiting_) : lane.waiting.remove(endpoint.waiting_);
   offer(destination);
@@ -80,6 +80,11 @@ void Scheduler::update(Endpoint& endpoint, const core::Demand& demand, Time now)
 bool Scheduler::may_repair(const Endpoint& endpoint) {
   const Lane* const lane = endpoint.lane_;
   return lane == nullptr || (has_room(*lane, &endpoint) && (!is_retrying(*lane) || lane->waiting.empty()));
+}
+
+bool Scheduler::is_contended(const Endpoint& endpoint) {
+  const Lane* const lane = endpoint.lane_;
+  return lane != nullptr && lane->in_flight - endpoint.charged_ >= budget(*lane) / 2;
 }
 
 void Scheduler::offer(Destination& destination) {

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "transport/core/peer.hpp"
+#include "transport/engine/distance.hpp"
 #include "transport/engine/endpoint.hpp"
 
 namespace metaroce::engine {
@@ -32,7 +33,7 @@ struct Destination {
   Lane retrying{*this};
   uint32_t members = 0;
   uint64_t landed = 0;  // All that has left the flight.
-  Duration least_round_trip = Duration::max();
+  Distance distance;
   Time timed_out_at = Time::min();
 };
 
@@ -47,6 +48,8 @@ class Scheduler {
   void update(Endpoint& endpoint, const core::Demand& demand, Time now);
   // Whether it may resend without waiting for a turn.
   static bool may_repair(const Endpoint& endpoint);
+  // Whether others have taken half of its budget.
+  static bool is_contended(const Endpoint& endpoint);
   // Null if nobody may send.
   Endpoint* next();
   bool is_idle() const { return ready_.empty(); }

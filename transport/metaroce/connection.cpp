@@ -43,7 +43,8 @@ void Connection::connect(const Peering& peering, Time now) {
   context_.now = now;
   context_.peer = peering.peer;
   context_.mtu = peering.mtu;
-  auto wiring = std::make_unique<Wiring>(context_, tags_, peering, lives_);
+  auto wiring = std::make_unique<Wiring>(context_, tags_, peering,
+                                         peering.shared != nullptr ? *peering.shared : own_peer_, lives_);
   if (has_sent_hrnr_ && context_.agreement.is_open) {
     wiring->receiver.cancel_rnr(0);
     has_sent_hrnr_ = false;
@@ -275,6 +276,7 @@ uint32_t Connection::transmit(Time now, Output& output, uint32_t budget, bool ma
 void Connection::serve(Time now, Output& output, Allowance allowance) {
   acknowledge(output, allowance.may_repair);
   transmit(now, output, allowance.packets, allowance.may_repair);
+  if (is_connected()) wiring_->sender.note_limit(allowance.is_contended);
 }
 
 Demand Connection::demand() const {

@@ -76,9 +76,9 @@ class Connection final : public Transport {
 
  private:
   struct Wiring {
-    Wiring(Context& context, Tags& tags, const Peering& peering, Lives& lives)
-        : planes(context, peering.paths, peering.paired),
-          sender(context, tags, planes, peering.controller, peering.shared),
+    Wiring(Context& context, Tags& tags, const Peering& peering, Peer& peer, Lives& lives)
+        : planes(context, peering.paths, peering.paired, peer),
+          sender(context, tags, planes, peering.controller, peer),
           receiver(context, tags, planes),
           handshake(context, planes, lives) {}
 
@@ -99,6 +99,7 @@ class Connection final : public Transport {
 
   Context context_;
   Tags tags_;
+  Peer own_peer_;  // If it shares none.
   std::unique_ptr<Wiring> wiring_;
   Lives lives_;
   PeerClock peer_clock_;

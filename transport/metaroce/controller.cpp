@@ -6,7 +6,10 @@ namespace {
 constexpr Duration least_interval = std::chrono::microseconds(50);
 
 // A controller's mistake must not stop the QP, so a NaN or a wild value becomes the nearest sane one.
-void confine(double& value, double low, double high) { value = value >= low ? std::min(value, high) : low; }
+template <class T>
+void confine(T& value, std::type_identity_t<T> low, std::type_identity_t<T> high) {
+  value = value >= low ? std::min(value, high) : low;
+}
 
 }  // namespace
 
@@ -16,9 +19,19 @@ Controller::Controller(Context& context, const metaroce_cc* algorithm, std::span
   for (Flow& flow : flows) signals_.push_back(&flow.signals);
 }
 
-bool Controller::is_due(const Rtt& rtt) const {
-  return algorithm_ != nullptr && min_rtt_ != Duration::max() &&
-         (previous_ == Time{} || context_.now - previous_ >= std::max(rtt.smoothed, least_interval));
+Duration Controller::sample(Flow& flow, const wire::Ack& ack, Duration rtt) {
+  min_rtt_ = std::min(min_rtt_, rtt);
+  const Time sent = context_.now - age(ack.timestamp, context_.now);
+  const Duration delay = delay_.sample(sent, context_.agreement.is_ours() ? ack.arrival : 0, rtt);
+  flow.signals.min_delay_ns = std::min(flow.signals.min_delay_ns, delay.count());
+  return delay;
+}
+
+bool Controller::is_due(const Window& window, const Rtt& rtt) const {
+  if (algorithm_ == nullptr || min_rtt_ == Duration::max()) return false;
+  const Duration since = context_.now - previous_;
+  const bool is_asked = context_.now >= end_of(Duration(window.parameters.evaluate_at_ns), {});
+  return previous_ == Time{} || (since >= least_interval && (since >= rtt.smoothed || is_asked));
 }
 
 void Controller::evaluate(Window& window, const Rtt& rtt, uint64_t backlog) {
@@ -39,13 +52,15 @@ void Controller::evaluate(Window& window, const Rtt& rtt, uint64_t backlog) {
                     .flows = signals_.data(),
                     .parameters = &window.parameters,
                     .state = state_.data(),
-                    .counters = context_.nic.controller_counters.data()};
+                    .counters = context_.nic.controller_counters.data(),
+                    .peer_now_ns = ns(delay_.at_peer(context_.now).time_since_epoch())};
   for (size_t i = 0; i < flows_.size(); ++i) {
     metaroce_cc_flow& flow = flows_[i].signals;
     flow.window = window.of(i);
     flow.in_flight = flows_[i].tracker.in_flight();
     flow.srtt_ns = ns(flows_[i].rtt.smoothed);
     flow.mdev_ns = ns(flows_[i].rtt.deviation);
+    flow.plane = flows_[i].plane;
     qp.in_flight += flow.in_flight;
     qp.events.delivered += flow.events.delivered;
     qp.events.marked += flow.events.marked;
@@ -57,8 +72,13 @@ void Controller::evaluate(Window& window, const Rtt& rtt, uint64_t backlog) {
   algorithm_->evaluate(&qp);
 
   for (size_t i = 0; i < flows_.size(); ++i) {
-    window.set(i, flows_[i].signals.window);
-    flows_[i].signals.events = {};
+    metaroce_cc_flow& flow = flows_[i].signals;
+    window.set(i, flow.window);
+    flows_[i].is_retired |= window.of(i) == 0 && !flows_[i].is_untried;
+    confine(flow.gain, 0, 1);
+    confine(flow.share, 0, 1);
+    flow.events = {};
+    flow.min_delay_ns = INT64_MAX;
   }
   window.set_total(qp.window != total ? qp.window : window.total());
   metaroce_cc_parameters& parameters = window.parameters;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "transport/metaroce/flow.hpp"
+#include "transport/metaroce/one_way_delay.hpp"
 #include "transport/metaroce/window.hpp"
 
 namespace metaroce::protocol {
@@ -15,8 +16,10 @@ class Controller {
   // Without an algorithm, the baseline runs alone.
   Controller(Context& context, const metaroce_cc* algorithm, std::span<Flow> flows);
 
-  void sample(Duration rtt) { min_rtt_ = std::min(min_rtt_, rtt); }
-  bool is_due(const Rtt& rtt) const;
+  bool is_present() const { return algorithm_ != nullptr; }
+  // Returns the delay of the packet that an ack answers.
+  Duration sample(Flow& flow, const wire::Ack& ack, Duration rtt);
+  bool is_due(const Window& window, const Rtt& rtt) const;
   void evaluate(Window& window, const Rtt& rtt, uint64_t backlog);
 
  private:
@@ -26,6 +29,7 @@ class Controller {
   std::vector<metaroce_cc_flow*> signals_;
   std::array<uint64_t, METAROCE_CC_STATE_WORDS> state_{};
   Duration min_rtt_ = Duration::max();
+  OneWayDelay delay_;
   Time previous_;
 };
 

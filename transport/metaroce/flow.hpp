@@ -10,9 +10,19 @@ namespace metaroce::protocol {
 
 // A transmit flow's context (§7.3.1), but for its window.
 struct Flow {
+  void change_path(uint8_t new_plane, uint16_t new_entropy) {
+    if (new_plane == plane && new_entropy == entropy) return;
+    plane = new_plane;
+    entropy = new_entropy;
+    is_untried = true;
+    ++signals.path;
+    signals.min_delay_ns = INT64_MAX;
+  }
+
   TxFlow tracker;
   Rtt rtt;
-  metaroce_cc_flow signals{};
+  metaroce_cc_flow signals{
+      .min_delay_ns = INT64_MAX, .delay_limit_ns = INT64_MAX, .base_delay_ns = INT64_MAX, .share = 1};
   Traffic traffic;
 
   Time sent_at;              // The latest transmission, from which the timer runs.
@@ -20,8 +30,10 @@ struct Flow {
   uint32_t timeouts = 0;     // In a row.
   uint32_t unrequested = 0;  // Packets since the last that asked for an ack.
 
+  uint32_t echoed = 0;  // The latest timestamp that an ack has brought back.
   uint16_t entropy = 0;
   uint8_t plane = 0;
+  bool is_untried = true;   // No ack has come by its present path.
   bool is_retired = false;  // Its window went to zero, so it comes back on a new source port (§7.4.2).
   bool is_limited = false;  // Its window has held data back.
   bool may_probe = false;   // Its tail has not been probed since it last moved.

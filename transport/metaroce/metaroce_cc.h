@@ -17,6 +17,7 @@ extern "C" {
 #endif
 
 #define METAROCE_CC_VERSION 1
+#define METAROCE_CC_FLOW_STATE_WORDS 6
 
 /* Since the previous evaluation. */
 struct metaroce_cc_events {
@@ -33,6 +34,19 @@ struct metaroce_cc_flow {
   struct metaroce_cc_events events;
   uint64_t srtt_ns;
   uint64_t mdev_ns;
+
+  /* The rest are new in 0.2. A flow's delay is how long its packets take to reach the peer, plus a constant
+   * that is the same for the whole QP. Where the peer does not say that, it is the round trip. */
+  int64_t min_delay_ns; /* Since the previous evaluation; INT64_MAX if no ack has come. */
+  uint32_t plane;
+  uint32_t path; /* Changes with its source port or its plane. */
+  /* Writable. INT64_MAX for none. Otherwise it takes the place of rtt_limit_ns for this flow's delay, with
+   * cuts half as deep. The flow's resends may then use any room in the QP's window. */
+  int64_t delay_limit_ns;
+  int64_t base_delay_ns; /* Writable, for `metaroce doctor`: the delay with no queue. INT64_MAX if unknown. */
+  float gain;            /* Writable. Growth of its window for each packet that is delivered in time. */
+  float share;           /* Writable. The part of its window that it may use, down to one packet. */
+  uint64_t state[METAROCE_CC_FLOW_STATE_WORDS]; /* At first zero. */
 };
 
 /* All writable. They start as the QP's profile has them. */
@@ -47,6 +61,11 @@ struct metaroce_cc_parameters {
   uint64_t rtt_limit_ns;
   uint64_t rate_limit_bps; /* 0 for none. */
   uint64_t pause_until_ns; /* No new data is sent before this. */
+  /* New in 0.2. */
+  uint64_t
+      evaluate_at_ns;     /* Not 0: the first ack after this is evaluated, though no round trip has passed. */
+  uint32_t paces_resends; /* Not 0: resends wait for the rate limit too. */
+  uint32_t is_competing;  /* For `metaroce doctor`: other traffic keeps a queue on the path. */
 };
 
 struct metaroce_cc_qp {
@@ -69,6 +88,10 @@ struct metaroce_cc_qp {
   struct metaroce_cc_parameters* parameters;
   uint64_t* state;    /* METAROCE_CC_STATE_WORDS for this QP, at first zero. */
   uint64_t* counters; /* 64 for the whole NIC, which `metaroce stat` shows. */
+  /* New in 0.2. */
+  /* Plus a flow's delay, when a packet that leaves now will arrive. Where the peer says, that is by its
+   * clock, in the low 34 bits. So all who send to one host can act together, whatever their own clocks. */
+  uint64_t peer_now_ns;
 };
 
 #define METAROCE_CC_STATE_WORDS 16

@@ -4,8 +4,13 @@
 
 namespace metaroce::protocol {
 
-Planes::Planes(Context& context, std::span<const wire::Path> paths, bool paired)
-    : context_(context), planes_(paths.size()), paired_(paired), local_(all()), remote_(all()) {
+Planes::Planes(Context& context, std::span<const wire::Path> paths, bool paired, Peer& peer)
+    : context_(context),
+      planes_(paths.size()),
+      paired_(paired),
+      local_(all()),
+      remote_(all()),
+      health_(peer.health_of(paths)) {
   for (size_t plane = 0; plane < size(); ++plane) planes_[plane].path = paths[plane];
   // The low bytes of the local address are the seed that differs between NICs.
   const auto& address = paths.front().local.bytes;
@@ -55,24 +60,31 @@ void Planes::heard(const wire::Path& path) {
   if (size() == 1) return;
   for (size_t plane = 0; plane < size(); ++plane) {
     if (planes_[plane].path.local != path.local || planes_[plane].path.remote != path.remote) continue;
-    planes_[plane].heard_at = context_.now;
+    health_->heard_at[plane] = context_.now;
+    health_->timeouts[plane] = 0;
     // At once, since a peer that only stalled makes every plane look silent.
-    silent_ &= ~(1U << plane);
+    health_->silent &= ~(1U << plane);
   }
 }
 
+void Planes::count_timeout(size_t plane, Time since) {
+  constexpr uint32_t enough = 16;
+  if (health_->heard_at[plane] >= since || std::ranges::max(health_->heard_at) < since) return;
+  if (++health_->timeouts[plane] >= enough) suspect(plane, since);
+}
+
 void Planes::suspect(size_t plane, Time since) {
-  if (size() == 1 || planes_[plane].heard_at >= since || (silent_ >> plane & 1) != 0) return;
-  if (silent_ == 0) probe_at_ = context_.now + context_.profile.port_debounce;
-  silent_ |= 1U << plane;
+  if (size() == 1 || health_->heard_at[plane] >= since || (health_->silent >> plane & 1) != 0) return;
+  if (health_->silent == 0) health_->probe_at = context_.now + context_.profile.port_debounce;
+  health_->silent |= 1U << plane;
   planes_[plane].failed_at = context_.now;
   ++context_.counters.plane_failures;
 }
 
 uint16_t Planes::take_probes() {
   if (context_.now < probe_at()) return 0;
-  probe_at_ = context_.now + context_.profile.plane_probe_interval;
-  return silent_ & local_;
+  health_->probe_at = context_.now + context_.profile.plane_probe_interval;
+  return health_->silent & local_;
 }
 
 }  // namespace metaroce::protocol

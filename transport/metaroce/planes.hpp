@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "transport/core/peer.hpp"
 #include "transport/metaroce/context.hpp"
 
 namespace metaroce::protocol {
@@ -12,7 +13,7 @@ constexpr size_t max_planes = 16;
 class Planes {
  public:
   // `paired`: path i joins local port i to remote port i, so both ends can read an active port set.
-  Planes(Context& context, std::span<const wire::Path> paths, bool paired);
+  Planes(Context& context, std::span<const wire::Path> paths, bool paired, Peer& peer);
 
   size_t size() const { return planes_.size(); }
   const wire::Path& path(size_t plane) const { return planes_[plane].path; }
@@ -32,23 +33,25 @@ class Planes {
 
   // An ack or an echo reply came by this path, which so works both ways.
   void heard(const wire::Path& path);
-  // A flow has sent in vain since then. If all others have too, the plane has died without a word.
+  // A flow has sent in vain since then. If all others to this peer have too, the plane has died without a
+  // word.
   void suspect(size_t plane, Time since);
+  // Many flows that each time out once, while other planes answer, show the same sooner.
+  void count_timeout(size_t plane, Time since);
 
   // Silent planes are asked for an echo now and then.
-  Time probe_at() const { return silent_ != 0 ? probe_at_ : never; }
+  Time probe_at() const { return health_->silent != 0 ? health_->probe_at : never; }
   uint16_t take_probes();
 
  private:
   struct Plane {
     wire::Path path;
     Traffic traffic;
-    Time heard_at = Time::min();
     Time failed_at = Time::min();
   };
 
   uint16_t all() const { return (1U << size()) - 1; }
-  uint16_t working() const { return local_ & remote_ & ~silent_; }
+  uint16_t working() const { return local_ & remote_ & ~health_->silent; }
   bool has_settled(size_t plane) const;
 
   Context& context_;
@@ -56,10 +59,9 @@ class Planes {
   bool paired_;
   uint16_t local_;
   uint16_t remote_;
-  uint16_t silent_ = 0;
   size_t base_;
   size_t failovers_ = 0;
-  Time probe_at_;
+  const std::shared_ptr<PlaneHealth> health_;
 };
 
 }  // namespace metaroce::protocol

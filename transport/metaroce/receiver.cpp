@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "transport/metaroce/one_way_delay.hpp"
+
 namespace metaroce::protocol {
 namespace {
 
@@ -63,6 +65,7 @@ bool Receiver::receive(const wire::Base& base, const wire::Data& data, const wir
   is_routine_ = false;
   flow.route = route;
   flow.timestamp = meth.timestamp;
+  flow.arrival = OneWayDelay::stamp(context_.now);
   flow.tag = meth.tag;
   flow.has_news = true;
   if (route.ecn == wire::Ecn::congestion) {
@@ -199,7 +202,8 @@ void Receiver::send_ack(size_t index, Output& output, const wire::Route* shared,
                 .cdmsn = tag.responder.cdmsn(),
                 .active_ports = planes_.active_port_set(),
                 .rate_hint = context_.nic.rate_hint,
-                .timestamp = flow.timestamp};
+                .timestamp = flow.timestamp,
+                .arrival = context_.agreement.has_heard_hello ? flow.arrival : 0};
   flow.tracker.describe(ack);
   flow.is_due = false;
   flow.unacknowledged = 0;

@@ -40,8 +40,9 @@ class Receiver {
  private:
   struct Flow {
     RxFlow tracker;
-    wire::Route route;  // Of its latest packet, as are the next two.
+    wire::Route route;  // Of its latest packet, as are the next three.
     uint32_t timestamp = 0;
+    uint32_t arrival = 0;
     uint8_t tag = 0;
     uint8_t ce_count = 0;
     uint8_t unacknowledged = 0;

@@ -355,9 +355,9 @@ void Requester::fail_delivered(wire::Msn msn, Status status) {
   const uint64_t stop = std::min(end(), first_failed_);
   uint64_t failed = head_;
   while (failed < stop && at(failed).taken != 0 && at(failed).last_msn() < msn) ++failed;
-  if (failed == stop || at(failed).taken == 0) return;
   for (uint64_t message = head_; message < failed; ++message) at(message).acknowledged = at(message).packets;
-  fail(failed, status);
+  // Its own NAK may have come first.
+  if (failed != stop && at(failed).taken != 0) fail(failed, status);
 }
 
 bool Requester::carry_out(const SendWork& work) {

@@ -71,6 +71,7 @@ class Requester final : public Outbox {
     return next_ < std::min(end(), first_failed_) && at(next_).packets != 0 && at(next_).taken == 0 &&
            needs_verdict(at(next_));
   }
+  bool awaits_receive() const { return hold_ != Hold::none; }
   bool is_idle() const { return queue_.empty(); }
   // No request that has started is unfinished.
   bool is_drained() const { return queue_.empty() || (next_ == head_ && queue_.front().taken == 0); }

@@ -20,11 +20,11 @@ std::vector<Flow> make_flows(size_t count, Unsettled& totals) {
 
 }  // namespace
 
-Sender::Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* algorithm, Peer* shared)
+Sender::Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* algorithm, Peer& peer)
     : context_(context),
       tags_(tags),
       planes_(planes),
-      peer_(shared != nullptr ? *shared : own_peer_),
+      peer_(peer),
       flows_(make_flows(std::max<size_t>(context.profile.tx_flows, planes.size()), unsettled_)),
       window_(context, flows_.size(), planes.size()),
       controller_(context, algorithm, flows_),
@@ -56,7 +56,8 @@ std::optional<size_t> Sender::ready_outbox() const {
 // AWND (§6.1.1), or 0 if it is better to wait for more.
 uint32_t Sender::room(size_t index) const {
   const Flow& flow = flows_[index];
-  const uint32_t window = window_.of(index);
+  const auto window = std::max<uint32_t>(std::min(window_.of(index), 1U),
+                                         static_cast<float>(window_.of(index)) * flow.signals.share);
   // What an HRNR has turned back must leave room for responses, which the peer may be waiting for (§4.2.2).
   const uint32_t used = flow.tracker.in_flight() + (is_held() ? 0 : flow.tracker.lost());
   if (used >= window) return 0;
@@ -90,7 +91,19 @@ Demand Sender::demand() const {
           .is_retrying = is_retrying_,
           .packets_in_flight = packets,
           .bytes_in_flight = uint64_t{packets} * packet_size_,
-          .least_round_trip = rtt_.least};
+          .round_trip = sampled_at_ == context_.now ? rtt_.latest : Duration::max()};
+}
+
+void Sender::note_limit(bool is_contended) {
+  Limit limit = Limit::program;
+  if (has_outbox_ready()) {
+    const Limit of_window = window_.total() >= window_.limit() ? Limit::rate_hint : Limit::window;
+    limit = !can_send_new() ? of_window : is_contended ? Limit::budget : Limit::cpu;
+  } else if (is_held() ||
+             std::ranges::any_of(tags_.all(), [](Tag* tag) { return tag->requester.awaits_receive(); })) {
+    limit = Limit::rnr;
+  }
+  limits_.note(limit, context_.now);
 }
 
 bool Sender::can_send_new() const {
@@ -99,10 +112,13 @@ bool Sender::can_send_new() const {
 
 bool Sender::may_resend(size_t index) const {
   const TxFlow& tracker = flows_[index].tracker;
+  if (window_.parameters.paces_resends != 0 && is_paced()) return false;
   const auto fsn = tracker.next_lost(is_held());
+  // A lost packet cannot move to another flow, and its own may have lost most of its window with it.
+  const bool may_borrow = flows_[index].signals.delay_limit_ns != INT64_MAX && in_flight() < window_.total();
   // A timer's packets go whatever the window (§4.5.3), and so does one packet of a flow that has none.
-  return fsn && (tracker.in_flight() < std::max(window_.of(index), 1U) || flows_[index].timeouts != 0 ||
-                 tracker.find(*fsn)->cause == Resend::probe);
+  return fsn && (may_borrow || tracker.in_flight() < std::max(window_.of(index), 1U) ||
+                 flows_[index].timeouts != 0 || tracker.find(*fsn)->cause == Resend::probe);
 }
 
 uint32_t Sender::transmit(Output& output, uint32_t budget, bool may_repair) {
@@ -148,7 +164,7 @@ uint32_t Sender::send_new(Output& output, uint32_t budget) {
     sent += count;
     turn_ += count;
     flow_ = *flow;
-    if (turn_ >= batches_in_turn * batch_ || room(*flow) == 0) {
+    if (turn_ >= batches_in_turn * batch_ || room(*flow) == 0 || is_paced()) {
       flow_ = (*flow + 1) % flows_.size();
       turn_ = 0;
     }
@@ -191,6 +207,8 @@ uint32_t Sender::send_run(Output& output, size_t index, uint32_t count) {
   // A window that holds a whole turn is large enough while another flow has room.
   flow.is_limited = current && flow.tracker.in_flight() + batch_ > window_.of(index) &&
                     (window_.of(index) < batches_in_turn * batch_ || !open_flow());
+  // A controller that grows the window paces by it.
+  flow.is_limited |= current && is_paced() && flow.signals.gain != 0 && context_.profile.rate_limit_mbps == 0;
   ++outbox_;
   return sent;
 }
@@ -221,7 +239,7 @@ void Sender::resend(Output& output, size_t index) {
   if (!emit(output, index, packet, draft)) return flow.tracker.abandon(fsn);
 
   flow.tracker.resent(fsn, context_.now);
-  // A repair never waits for the pacer, but new data makes up for it.
+  // A repair seldom waits for the pacer, but new data makes up for it.
   pacer_.sent(draft.payload_size + context_.overhead(), context_.now);
   Counters& counters = context_.counters;
   ++counters.resent;
@@ -270,13 +288,14 @@ void Sender::steer(size_t index) {
   Flow& flow = flows_[index];
   const size_t home = planes_.home(index);
   size_t plane = flow.plane;
+  uint16_t entropy = flow.entropy;
   if (flow.tracker.is_empty()) {
-    if (std::exchange(flow.is_retired, false)) flow.entropy = context_.nic.next_entropy++;
+    if (std::exchange(flow.is_retired, false)) entropy = context_.nic.next_entropy++;
     if (planes_.is_working(home)) plane = home;
   }
   if (!planes_.is_usable(plane)) plane = planes_.fail_over(plane);
   if (plane != flow.plane) ++context_.counters.plane_changes;
-  flow.plane = plane;
+  flow.change_path(plane, entropy);
   latest_route_ = route(plane, flow.entropy);
 }
 

@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "transport/core/limit.hpp"
 #include "transport/core/pacer.hpp"
 #include "transport/core/peer.hpp"
 #include "transport/metaroce/controller.hpp"
@@ -18,7 +19,7 @@ namespace metaroce::protocol {
 
 class Sender {
  public:
-  Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* algorithm, Peer* shared);
+  Sender(Context& context, Tags& tags, Planes& planes, const metaroce_cc* algorithm, Peer& peer);
 
   // Sends what is lost, if it may, and then at most `budget` new packets. Returns how many were new.
   uint32_t transmit(Output& output, uint32_t budget, bool may_repair);
@@ -49,6 +50,9 @@ class Sender {
 
   bool is_idle() const { return unsettled_.in_flight + unsettled_.lost == 0; }
   uint32_t in_flight() const { return unsettled_.in_flight; }
+  // After it has sent what it could.
+  void note_limit(bool is_contended);
+  Limit limit(Time now) const { return limits_.usual(now); }
   const Rtt& rtt() const { return rtt_; }
   const Window& window() const { return window_; }
   std::span<const Flow> flows() const { return flows_; }
@@ -61,6 +65,7 @@ class Sender {
   uint32_t room(size_t flow) const;
   std::optional<size_t> open_flow() const;
   bool can_send_new() const;
+  bool is_paced() const { return context_.now < pacer_.ready_at(); }
   uint32_t send_new(Output& output, uint32_t budget);
   uint32_t send_run(Output& output, size_t index, uint32_t count);
   bool may_resend(size_t flow) const;
@@ -79,6 +84,7 @@ class Sender {
   }
 
   // sender_acks.cpp
+  void observe(Flow& flow, const wire::Ack& ack);
   bool accepts(const Flow& flow, const wire::Ack& ack);
   void apply(size_t index, const wire::Ack& ack, Duration rtt, Output& output);
   Duration round_trip_of(const wire::Ack& ack) const;
@@ -110,7 +116,6 @@ class Sender {
   Context& context_;
   Tags& tags_;
   Planes& planes_;
-  Peer own_peer_;
   Peer& peer_;
   Unsettled unsettled_;
   std::vector<Flow> flows_;
@@ -118,6 +123,10 @@ class Sender {
   Controller controller_;
   Pacer pacer_;
   Rtt rtt_;
+  Time sampled_at_ = Time::min();
+  Duration slowest_{0};  // The longest recent round trip, for a flow on a new path.
+  Time slowest_until_;
+  LimitMeter limits_;
 
   size_t outbox_ = 0;          // Whose turn it is: two for each tag.
   size_t flow_ = 0;            // Whose turn it is,

@@ -10,6 +10,7 @@ using wire::AckStatus;
 
 // For how many packets after a loss the path still counts as lossy.
 constexpr uint64_t lossy_packets = 256;
+constexpr Duration slowest_lasts = std::chrono::milliseconds(500);
 // An ack may wait this long while a busy thread sends. The window must cover that too.
 constexpr Duration usual_wait = std::chrono::microseconds(500);
 
@@ -38,6 +39,7 @@ void Sender::receive(size_t index, const wire::Ack& ack, const wire::Path& path,
     return;
   }
   Flow& flow = flows_[index];
+  observe(flow, ack);
   if (!accepts(flow, ack)) return;
   ++context_.counters.acks_received;
   planes_.heard(path);
@@ -61,6 +63,19 @@ Duration Sender::round_trip_of(const wire::Ack& ack) const {
   const Duration whole = std::max(age(ack.timestamp, context_.now), Duration(1));
   return context_.waited > usual_wait && context_.waited < whole ? whole - context_.waited + usual_wait
                                                                  : whole;
+}
+
+// Even an ack that says nothing new shows how its packet fared.
+void Sender::observe(Flow& flow, const wire::Ack& ack) {
+  const Duration rtt = round_trip_of(ack);
+  if (rtt == Duration{} || rtt > context_.profile.ack_age_floor) return;
+  if (rtt >= slowest_ || context_.now >= slowest_until_) {
+    slowest_ = rtt;
+    slowest_until_ = context_.now + slowest_lasts;
+  }
+  const bool is_overtaken =
+      flow.echoed != 0 && age(flow.echoed, context_.now) < age(ack.timestamp, context_.now);
+  is_overtaken && !flow.is_untried ? tally(flow, &Traffic::reordered, 1) : void(flow.echoed = ack.timestamp);
 }
 
 // The six grounds of §4.2.3.
@@ -133,12 +148,21 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt, Output& out
     hear_progress();
     flow.timeouts = 0;
     flow.may_probe = true;
+    if (std::exchange(flow.is_untried, false) && controller_.is_present()) flow.rtt = {};
   }
 
   flow.signals.events.delivered += delivered;
   flow.signals.events.marked += ack.ce_count;
   if (window_.is_starting() && (has_backlog || ack.ce_count != 0)) window_.exit_fast_start();
-  window_.acknowledged(index, {delivered, ack.ce_count, flow.is_limited, rtt, rtt_.smoothed});
+  Feedback feedback{delivered,     ack.ce_count, flow.is_limited,   rtt,
+                    rtt_.smoothed, {},           flow.signals.gain, flow.tracker.in_flight()};
+  if (rtt != Duration::zero()) {
+    const Duration delay = controller_.sample(flow, ack, rtt);
+    if (flow.signals.delay_limit_ns != INT64_MAX)
+      feedback.excess =
+          delay - Duration(std::clamp(flow.signals.delay_limit_ns, INT64_MIN / 2, INT64_MAX / 2));
+  }
+  window_.acknowledged(index, feedback);
   const Losses losses = flow.tracker.detect_losses(ack, context_, window_.of(index));
   tally(flow, &Traffic::lost, losses.packets);
   count_losses(index, losses);
@@ -146,11 +170,12 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt, Output& out
   if (rtt != Duration::zero()) {
     flow.rtt.sample(rtt, context_.profile.alpha_flow);
     rtt_.sample(rtt, context_.profile.alpha_qp);
-    controller_.sample(rtt);
+    sampled_at_ = context_.now;
     context_.counters.count_round_trip(rtt);
   }
   window_.set_rate_hint(ack.rate_hint, rtt_.smoothed);
-  if (!window_.is_starting() && controller_.is_due(rtt_)) {
+  if (!window_.is_starting() && controller_.is_due(window_, rtt_)) {
+    context_.agreement.is_useful |= has_backlog;  // One of ours says when packets arrive.
     controller_.evaluate(window_, rtt_, backlog());
     adjust_pacer();
   }

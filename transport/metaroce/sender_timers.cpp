@@ -103,11 +103,19 @@ Duration Sender::timeout(const Flow& flow) const {
   if (rtt_.is_known()) {
     // A flow that is seldom used learns late of a queue that the whole QP has seen.
     timeout = std::max(flow.rtt.timeout(profile), rtt_.timeout(profile));
+    // Its path may be the longest of all.
+    if (flow.is_untried && flow.timeouts == 0 && controller_.is_present())
+      timeout = std::max(timeout, slowest_ * 5 / 4);
   } else if (patience() != Duration::zero()) {
     timeout = std::min(timeout, patience());
   }
   const uint32_t doublings = flow.timeouts - std::min(flow.timeouts, profile.rto_linear_retries);
-  return std::min(profile.rto_max, timeout * (1U << std::min(doublings, max_doublings)));
+  timeout =
+      std::min(std::max(profile.rto_max, timeout), timeout * (1U << std::min(doublings, max_doublings)));
+  if (flow.timeouts == 0 || !controller_.is_present()) return timeout;
+  // Senders that lost their packets together must not all try again together.
+  const uint64_t chance = (context_.nic.next_nonce + flow.entropy) * 0x9E3779B97F4A7C15 >> 54;
+  return timeout + timeout * chance / 2048;
 }
 
 // §4.7: with nothing more to send, no later packet will show that the last one was lost.
@@ -127,7 +135,8 @@ Time Sender::deadline() const {
     left -= flow.tracker.in_flight();
     deadline = std::min({deadline, flow.expires, has_backlog ? never : probe_at(flow)});
   }
-  if (has_backlog && pacer_.ready_at() > context_.now) deadline = std::min(deadline, pacer_.ready_at());
+  if ((has_backlog || unsettled_.lost != 0) && pacer_.ready_at() > context_.now)
+    deadline = std::min(deadline, pacer_.ready_at());
   if (!is_idle()) return std::min({deadline, give_up_at(), planes_.probe_at()});
   if (awaits_response()) return std::min({deadline, give_up_at(), keep_alive_at()});
   return wait_ != Wait::none ? std::min(deadline, give_up_at()) : deadline;
@@ -163,7 +172,7 @@ bool Sender::expire() {
       time_out(i);
     } else if (now >= probe_at(flow)) {
       flow.may_probe = false;
-      flow.tracker.probe_tail();
+      flow.tracker.probe_tail(now);
     }
   }
   if (is_busy) {
@@ -200,16 +209,17 @@ void Sender::time_out(size_t index) {
   flow.signals.events.timed_out += marked;
   tally(flow, &Traffic::timed_out, marked);
   count_losses(index, {.packets = marked});
+  planes_.count_timeout(flow.plane, flow.sent_at);
   const uint32_t tries = profile.entropy_retries + 1;
   if (++flow.timeouts % tries != 0) return;
-  flow.entropy = context_.nic.next_entropy++;
+  flow.change_path(flow.plane, context_.nic.next_entropy++);
   ++context_.counters.entropy_changes;
 
   if (flow.timeouts / tries <= profile.port_migration_limit) return;
   planes_.suspect(flow.plane, flow.sent_at);
   const size_t plane = planes_.fail_over(flow.plane);
   if (plane != flow.plane) ++context_.counters.plane_changes;
-  flow.plane = plane;
+  flow.change_path(plane, flow.entropy);
 }
 
 }  // namespace metaroce::protocol

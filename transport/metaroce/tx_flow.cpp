@@ -55,7 +55,7 @@ void TxFlow::drop_settled() {
     cursor_ -= cursor_ == 0 ? 0 : 1;
     resend_is_lost_ = false;
   }
-  if (sent_.empty()) timed_out_at_.reset();
+  if (sent_.empty()) timed_out_at_ = probed_at_ = std::nullopt;
 }
 
 Losses TxFlow::detect_losses(const wire::Ack& ack, const Context& context, uint32_t window) {
@@ -68,6 +68,12 @@ Losses TxFlow::detect_losses(const wire::Ack& ack, const Context& context, uint3
     resend_is_lost_ = context.is_rc && profile.sack_mode == SackMode::immediate;
   }
 
+  // A tail probe that gets through counts as a timeout, or resends that are lost would each need one of their
+  // own.
+  if (probed_at_ && !is_after(*probed_at_, ack.timestamp)) {
+    timed_out_at_ = std::exchange(probed_at_, std::nullopt);
+    cursor_ = 0;
+  }
   // An ack for something sent since the timeout shows that the timeout was no false alarm.
   if (timed_out_at_ && !is_after(*timed_out_at_, ack.timestamp)) {
     for (; cursor_ < sent_.size(); ++cursor_) {
@@ -105,7 +111,8 @@ uint32_t TxFlow::time_out(const Profile& profile, Time now) {
   return marked;
 }
 
-void TxFlow::probe_tail() {
+void TxFlow::probe_tail(Time now) {
+  probed_at_ = timestamp(now);
   uint32_t i = sent_.size();
   while (i != 0 && !mark_lost(i - 1, Resend::probe)) --i;
 }

@@ -64,7 +64,7 @@ class TxFlow {
   Losses detect_losses(const wire::Ack& ack, const Context& context, uint32_t window);
   // Returns how many packets it marked.
   uint32_t time_out(const Profile& profile, Time now);
-  void probe_tail();
+  void probe_tail(Time now);
   // After an HRNR every request goes again, when the wait is over.
   void withdraw_requests();
 
@@ -97,6 +97,7 @@ class TxFlow {
   uint32_t lost_ = 0;
   // Since a timeout: what was sent before this is lost, if anything sent after it gets through.
   std::optional<uint32_t> timed_out_at_;
+  std::optional<uint32_t> probed_at_;
   bool resend_is_lost_ = false;
   std::array<Time, 2> laps_{Time::min(), Time::min()};  // When the last two quarters of the FSN space began.
 };

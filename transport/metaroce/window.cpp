@@ -6,7 +6,7 @@
 namespace metaroce::protocol {
 
 Window::Window(Context& context, uint32_t flows, uint32_t planes)
-    : context_(context), windows_(flows), usable_(flows), planes_(planes) {
+    : context_(context), windows_(flows), gained_(flows), was_late_(flows), usable_(flows), planes_(planes) {
   const Profile& profile = context.profile;
   parameters = {.epsilon = profile.epsilon,
                 .beta = profile.beta,
@@ -53,12 +53,18 @@ void Window::acknowledged(size_t flow, const Feedback& feedback) {
   // Marks say nothing that the rate hint has not (§6.3.4).
   if (total_ > limit_) return follow_rate_hint(flow, feedback.delivered);
 
-  const auto rtt = static_cast<double>(feedback.rtt.count());
-  const auto rtt_limit = static_cast<double>(parameters.rtt_limit_ns);
+  const Duration rtt_limit(parameters.rtt_limit_ns);
+  const Duration excess =
+      feedback.excess.value_or(rtt_limit != Duration{} ? feedback.rtt - rtt_limit : Duration{});
   const uint32_t clean = feedback.delivered - std::min(feedback.delivered, feedback.marked);
   if (feedback.marked != 0) decrease(flow, parameters.beta * feedback.marked);
-  if (rtt_limit != 0 && rtt > rtt_limit) {
-    decrease(flow, clean * std::min(0.5, 1 - rtt_limit / rtt));
+  const bool was_late = was_late_[flow];
+  was_late_[flow] = excess > Duration{} && windows_[flow] <= 1 && feedback.in_flight == 0;
+  if (excess > Duration{}) {
+    // A cut takes a round trip to show, and goes on meanwhile. So a flow leaves its path only for a queue
+    // that cannot be its own.
+    const double part = feedback.excess ? 0.5 : 1;
+    decrease(flow, clean * std::min(0.5, part * excess / feedback.rtt), feedback.excess && !was_late ? 1 : 0);
   } else if (clean != 0 && feedback.was_limited) {
     increase(flow, feedback);
   }
@@ -68,7 +74,14 @@ void Window::increase(size_t flow, const Feedback& feedback) {
   const uint32_t clean = feedback.delivered - feedback.marked;
   if (total_ < limit_) fraction_ += clean * std::min<double>(parameters.epsilon, total_) / total_;
 
-  const bool is_slow = context_.profile.skip_high_rtt && active_ > 1 && feedback.rtt > feedback.qp_rtt;
+  // A flow keeps its own gain, unless it has no room for it.
+  for (gained_[flow] += feedback.gain * static_cast<float>(clean); gained_[flow] >= 1; --gained_[flow]) {
+    if (total_ >= limit_ || windows_[flow] == 0) continue;
+    windows_[flow] < context_.profile.fwnd_max ? resize(flow, windows_[flow] + 1) : void(++fraction_);
+  }
+  // Against a limit of its own, a longer path is no worse than a shorter one.
+  const bool is_slow =
+      !feedback.excess && context_.profile.skip_high_rtt && active_ > 1 && feedback.rtt > feedback.qp_rtt;
   const bool is_eligible = windows_[flow] != 0 && feedback.marked == 0 && !is_slow;
   for (; fraction_ >= 1 && total_ < limit_; --fraction_) {
     const auto winner = claimant(flow, is_eligible);
@@ -104,7 +117,7 @@ void Window::lost(size_t flow, uint32_t packets) {
   if (parameters.lambda > 0) decrease(flow, parameters.lambda * packets);
 }
 
-uint32_t Window::decrease(size_t flow, double packets) {
+uint32_t Window::decrease(size_t flow, double packets, uint32_t least) {
   if (chosen_ == flow) chosen_.reset();
   // Growth that no flow has claimed must not soak up a reduction.
   fraction_ = std::fmod(fraction_, 1.0) - packets;
@@ -112,7 +125,7 @@ uint32_t Window::decrease(size_t flow, double packets) {
 
   const auto owed = static_cast<uint32_t>(std::ceil(-fraction_));
   const uint32_t spare = total_ - std::min(total_, context_.profile.qwnd_min);
-  const uint32_t taken = std::min({owed, spare, uint32_t{windows_[flow]}});
+  const uint32_t taken = std::min({owed, spare, windows_[flow] - std::min<uint32_t>(windows_[flow], least)});
   if (spare < owed) ++context_.counters.held_at_qwnd_min;
   resize(flow, windows_[flow] - taken);
   fraction_ = taken == owed ? fraction_ + owed : 0;

@@ -13,9 +13,12 @@ namespace metaroce::protocol {
 struct Feedback {
   uint32_t delivered = 0;
   uint32_t marked = 0;
-  bool was_limited = false;  // The flow's window held data back.
-  Duration rtt{0};           // 0 if unknown.
-  Duration qp_rtt{0};        // Smoothed, before this ack.
+  bool was_limited = false;        // The flow's window held data back.
+  Duration rtt{0};                 // 0 if unknown.
+  Duration qp_rtt{0};              // Smoothed, before this ack.
+  std::optional<Duration> excess;  // Of its delay over its own limit, if the flow has one.
+  float gain = 0;
+  uint32_t in_flight = 0;  // Of the flow, after this ack.
 };
 
 class Window {
@@ -52,12 +55,14 @@ class Window {
   void increase(size_t flow, const Feedback& feedback);
   std::optional<size_t> claimant(size_t flow, bool is_eligible);
   // Returns the whole packets that it took.
-  uint32_t decrease(size_t flow, double packets);
+  uint32_t decrease(size_t flow, double packets, uint32_t least = 0);
   void follow_rate_hint(size_t flow, uint32_t delivered);
   void resize(size_t flow, uint32_t window);
 
   Context& context_;
   std::vector<uint16_t> windows_;  // FWND
+  std::vector<float> gained_;      // By each flow, towards its next packet.
+  std::vector<bool> was_late_;     // The flow's only packet met too long a queue.
   uint32_t usable_;                // Flows.
   uint32_t planes_;
   uint32_t active_ = 0;

@@ -49,6 +49,7 @@ inline constexpr auto traffic_counters = std::to_array<CounterName<core::Traffic
     {"lost", "Data packets that acks showed to be missing", &core::Traffic::lost},
     {"timed_out", "Data packets that no ack came for in time", &core::Traffic::timed_out},
     {"marked", "Congestion marks that acks reported", &core::Traffic::marked},
+    {"reordered", "Acks that came after one for a later packet", &core::Traffic::reordered},
 });
 
 struct PlaneReport {
@@ -64,11 +65,12 @@ struct FlowReport {
   uint32_t in_flight = 0;
   core::Duration rtt{0};
   core::Traffic traffic;
+  core::Duration extra_delay{0};  // Of its path over the QP's shortest, apart from any queue.
 };
 
 struct QpReport {
   // Takes all that the protocol knows.
-  static QpReport of(const protocol::Connection& connection);
+  static QpReport of(const protocol::Connection& connection, core::Time now);
 
   std::string interface;
   std::string type;
@@ -82,6 +84,8 @@ struct QpReport {
   uint32_t in_flight = 0;
   uint32_t rate_hint = 0;
   core::Duration rtt{0};
+  std::string limit;  // One of core::limit_names, if it is connected.
+  bool is_competing = false;
   core::Counters counters;
   std::vector<PlaneReport> planes;
   std::vector<FlowReport> flows;  // Those that have been used.

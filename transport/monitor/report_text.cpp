@@ -74,6 +74,7 @@ void write(Json& json, const FlowReport& flow) {
   json.key("window").value(flow.window);
   json.key("in_flight").value(flow.in_flight);
   json.key("rtt_ns").value(flow.rtt);
+  json.key("extra_delay_ns").value(flow.extra_delay);
   json.key("counters").counters(traffic_counters, flow.traffic);
 }
 
@@ -89,6 +90,8 @@ void write(Json& json, const QpReport& qp) {
   json.key("in_flight").value(qp.in_flight);
   json.key("rate_hint_gbps").value(qp.rate_hint);
   json.key("rtt_ns").value(qp.rtt);
+  json.key("limit").value(qp.limit);
+  json.key("competing").text += qp.is_competing ? "true" : "false";
   write_counters(json, qp.counters);
   const auto write_one = [&](const auto& item) { json.object([&] { write(json, item); }); };
   json.key("planes").list(qp.planes, write_one);

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "transport/metaroce/delay_controller.hpp"
+#include "transport/metaroce/delay/controller.hpp"
 #include "transport/settings/settings.hpp"
 
 namespace metaroce::nic {

@@ -80,7 +80,7 @@ void Shard::remember(const Endpoint& endpoint) noexcept {
 }
 
 monitor::QpReport ConnectedQp::report() const {
-  auto report = monitor::QpReport::of(connection_);
+  auto report = monitor::QpReport::of(connection_, now());
   report.interface = interface();
   report.state = name_of(tags_.front()->state());
   return report;

@@ -27,5 +27,5 @@ class Handshakes:
     def is_of_an_earlier_life(self, p: Packet) -> bool:
         return self._sources.get(self.numbers(p), p.source_qp) != p.source_qp
 
-    def allows_long_posn(self, p: Packet) -> bool:
+    def has_receiver_said_hello(self, p: Packet) -> bool:
         return self.numbers(p)[::-1] in self._sources

@@ -48,8 +48,8 @@ class Referee:
             p = decode(wire)
         except Malformed as fault:
             return None, [Breach("short", "8.1.5", str(fault))]
-        if p.reserved and self._handshakes.allows_long_posn(p):
-            p = decode(wire, long_posn=True)
+        if p.reserved and self._handshakes.has_receiver_said_hello(p):
+            p = decode(wire, after_hello=True)
         p.via = via
         breaches = list(single.judge(p, len(wire), self._link_gbps))
         if not p.version:

@@ -160,10 +160,10 @@ bool read(Reader in, Ack& ack) {
   const bool is_rnr = kind == AckStatus::hrnr || kind == AckStatus::brnr;
   ack.status = is_rnr ? kind : AckStatus{status};
   ack.backoff = is_rnr ? status & backoff_bits : 0;
-  in.u8();
+  ack.arrival = in.u8() << 16;
   ack.cdmsn = {in.u16()};
   ack.active_ports = in.u16();
-  in.u16();
+  ack.arrival |= in.u16();
   ack.rate_hint = in.u16();
   ack.timestamp = in.u32();
 
@@ -292,8 +292,11 @@ std::optional<Hello> hello_in(const Control& control) {
 void write(std::span<std::byte> packet, const Base& base, const Ack& ack) {
   Writer out = start(packet, base);
   out.u8(ack.ce_count).u8(ack.tag).u16(ack.cumulative.value).u16(ack.max.value);
-  out.u8(static_cast<uint8_t>(ack.status) | ack.backoff).u8(0).u16(ack.cdmsn.value).u16(ack.active_ports);
-  out.u16(0).u16(ack.rate_hint).u32(ack.timestamp);
+  out.u8(static_cast<uint8_t>(ack.status) | ack.backoff)
+      .u8(ack.arrival >> 16)
+      .u16(ack.cdmsn.value)
+      .u16(ack.active_ports);
+  out.u16(ack.arrival).u16(ack.rate_hint).u32(ack.timestamp);
   if (ack.status == AckStatus::out_of_order || ack.status == AckStatus::brnr) out.vector(ack.received);
   if (ack.status == AckStatus::brnr) out.vector(ack.refused);
   pad(packet, out.at);

@@ -128,6 +128,9 @@ struct Ack {
   uint16_t active_ports = 0;  // Then reserved 16.
   uint16_t rate_hint = 0;     // Gbit/s; with `flow_unsupported`, the number of flows.
   uint32_t timestamp = 0;
+  // Ours, between ends that have agreed, in the two reserved fields: when the packet with that timestamp
+  // came, in units of 1024 ns. 0 if unknown.
+  uint32_t arrival = 0;
   BitVector received;  // With `out_of_order` and `brnr`.
   BitVector refused;   // With `brnr`.
 
