@@ -240,3 +240,13 @@ def test_only_its_link_needs_dpdk(fabric, build, scratch):
     assert "libmetaroce" in loaded and "librte_" not in loaded and "dpdk" not in loaded
     refused = fabric.hosts[0].run(command, {"METAROCE_LINK": "dpdk"}, check=False)
     assert "install metaroce-dpdk" in refused.stderr
+
+
+@pytest.mark.parametrize("hosts, same_host", [(1, "memory"), (1, "link"), (2, "memory")])
+def test_only_processes_of_one_host_talk_through_memory(make_fabric, run_pair, scratch, hosts, same_host):
+    env = {"METAROCE_SAME_HOST": same_host, "METAROCE_REPORT": str(scratch / "%p.json")}
+    run_pair(make_fabric(hosts=hosts), ["ib_write_bw", "-F", "-n", "2000"], env=env)
+    links = [json.loads(report.read_text())["link"] for report in scratch.glob("*.json")]
+    sender = max(links, key=lambda link: link["tx_bytes"])
+    share = sender["tx_by_memory"] / sender["tx_packets"]
+    assert share > 0.9 if (hosts, same_host) == (1, "memory") else share == 0

@@ -18,7 +18,7 @@ endfunction()
 
 faults_test(allocation METAROCE_INJECT_LOSS=0.02 METAROCE_INJECT_REORDER=0.2)
 faults_test(clock METAROCE_INJECT_LOSS=0.1)
-faults_test(host METAROCE_SOURCE_PORTS=2)
+faults_test(host METAROCE_SAME_HOST=link METAROCE_SOURCE_PORTS=2)
 faults_test(memory)
 # UBSan needs descriptors of its own, and the others start a device or a process too often to be sanitized.
 if(NOT METAROCE_SANITIZE)

@@ -16,8 +16,8 @@
 
 #include "tests/support/catch.hpp"
 #include "transport/link/batcher.hpp"
-#include "transport/link/udp/port_group.hpp"
 #include "transport/link/udp/steering.hpp"
+#include "transport/link/udp/udp_link.hpp"
 #include "transport/link/udp/udp_socket.hpp"
 
 namespace metaroce::link::test {
@@ -81,7 +81,8 @@ inline std::vector<Received> receive(Link& link, size_t count) {
 
 // A link that is alone on a port, and so talks to itself.
 struct Loop {
-  explicit Loop(unsigned source_ports = 8) : link(make_udp_link(slot, group.port(), source_ports)) {
+  explicit Loop(unsigned source_ports = 8)
+      : link(std::make_unique<UdpLink>(slot, group.port(), source_ports)) {
     link->set_snapshot(std::make_shared<netdev::Snapshot>(netdev::Snapshot::take()));
   }
 

@@ -54,7 +54,7 @@ TEST_CASE("A slot works where the kernel has no IPv6") {
   const os::Fd socket = open_udp_socket(AF_INET);
   prepare_to_receive(socket.get());
   REQUIRE(bind_port(socket.get(), port));
-  const auto link = make_udp_link({0, socket.get()}, port, 1);
+  const auto link = std::make_unique<UdpLink>(Slot{0, socket.get()}, port, 1);
   const wire::Route got =
       exchange(*link, {{address("127.0.0.2"), address("127.0.0.3"), 1}, 0, 24}, {64})[0].route;
   CHECK((got == wire::Route{{address("127.0.0.3"), address("127.0.0.2"), 1}, got.entropy, 24}));
@@ -90,7 +90,7 @@ TEST_CASE("Only what is committed is sent") {
 
 TEST_CASE("Packets for different processes do not share a batch") {
   Loop loop;
-  const auto other = make_udp_link(loop.group.claim().value(), loop.group.port(), 1);
+  const auto other = std::make_unique<UdpLink>(loop.group.claim().value(), loop.group.port(), 1);
   const auto to = [](uint32_t qp) { return packet(qp, 100, qp); };
   send(*loop.link, loop.route, {to(1), to(2), to(0x10001), to(0x10002), to(3)});
   CHECK(receive(*loop.link, 3).size() == 3);
@@ -163,7 +163,7 @@ TEST_CASE("What is refused or overflows is counted") {
 
 TEST_CASE("A packet that is handed on arrives as if it had come straight, but only once") {
   Loop loop;
-  const auto owner = make_udp_link(loop.group.claim().value(), loop.group.port(), 1);
+  const auto owner = std::make_unique<UdpLink>(loop.group.claim().value(), loop.group.port(), 1);
   const wire::Route route{{address("fd00::1"), address("fd00::2"), 7}, 50000, 24, wire::Ecn::congestion};
   const Bytes bytes = packet(0x10001, 8244, 0x5a);
   loop.link->hand_on(route, bytes);

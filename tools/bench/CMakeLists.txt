@@ -1,7 +1,5 @@
-pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
-
 metaroce_helper(udp-ceiling tools udp_ceiling.cpp)
-target_link_libraries(udp-ceiling PRIVATE PkgConfig::ISAL)
+target_link_libraries(udp-ceiling PRIVATE metaroce_protection)
 
 metaroce_helper(verbs-probe tools verbs_probe.cpp)
 target_link_libraries(verbs-probe PRIVATE PkgConfig::IBVERBS)

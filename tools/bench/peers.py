@@ -1,6 +1,7 @@
 """What MetaRoCE is measured against. Each sends from h1 to h0, with a core of its own on each side."""
 
 import csv
+import itertools
 import json
 import os
 
@@ -15,7 +16,8 @@ CEILING = "UDP ceiling"
 def _start(fabric: Fabric, host: int, argv: Command, env: dict[str, str] | None = None) -> Process:
     cores = sorted(os.sched_getaffinity(0))
     # Only a privileged program may choose any congestion control.
-    return fabric.hosts[host].start(["taskset", "-c", cores[host % len(cores)], *argv], env, privileged=True)
+    pinned: Command = ["taskset", "-c", cores[host % len(cores)], *argv]
+    return fabric.hosts[host % len(fabric.hosts)].start(pinned, env, privileged=True)
 
 
 def tcp(fabric: Fabric, seconds: int, congestion_control: str) -> Sample:
@@ -29,11 +31,12 @@ def tcp(fabric: Fabric, seconds: int, congestion_control: str) -> Sample:
 
 
 def ucx(fabric: Fabric, test: str, size: int, iterations: int) -> Sample:
-    server, client = fabric.hosts
+    """Over TCP; or over shared memory, if there is only one host."""
+    server, client = fabric.hosts[0], fabric.hosts[-1]
+    env = {"UCX_TLS": "sm"} if server is client else {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "eth0"}
     # Cubic whatever the machine's default: it is Linux's own, and the faster on a link with no loss.
-    for host, peer in ((server, client), (client, server)):
+    for host, peer in itertools.permutations(fabric.hosts, 2):
         host.node.batch("ip", [f"route add {peer.address()} dev eth0 congctl cubic"])
-    env = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "eth0"}
     _start(fabric, 0, ["ucx_perftest"], env).wait_for_port(13337)
     argv: Command = ["ucx_perftest", server.address(), "-t", test, "-s", size, "-n", iterations, "-f", "-v"]
     output = _start(fabric, 1, argv, env).wait().stdout
@@ -43,14 +46,10 @@ def ucx(fabric: Fabric, test: str, size: int, iterations: int) -> Sample:
 
 
 def udp_ceiling(fabric: Fabric, seconds: int) -> Sample:
-    """The better form of tools/bench/udp_ceiling.cpp, with the payload that perftest takes on this link."""
+    """tools/bench/udp_ceiling.cpp, with the payload that perftest takes on this link."""
     program = installation.helper("udp-ceiling")
     arguments: Command = [fabric.hosts[0].address(), 4096 if fabric.mtu == 9000 else 1024, seconds]
-
-    def measure(form: str) -> float:
-        receiver = _start(fabric, 0, [program, "receive", *arguments])
-        receiver.wait_for_output("ready")
-        _start(fabric, 1, [program, form, *arguments]).wait(seconds + 60)
-        return float(receiver.wait().stdout.split()[-1])
-
-    return {GOODPUT: max(measure("iovec"), measure("staging"))}
+    receiver = _start(fabric, 0, [program, "receive", *arguments])
+    receiver.wait_for_output("ready")
+    _start(fabric, 1, [program, "send", *arguments]).wait(seconds + 60)
+    return {GOODPUT: float(receiver.wait().stdout.split()[-1])}

@@ -67,13 +67,13 @@ class Bandwidth:
         meanwhile: Callable[[Process], None] | None = None,
     ) -> Sample:
         """Runs a server and a client for each of `pairs` at once. `meanwhile` is given the first client."""
-        pairs = pairs or [(fabric.hosts[0], fabric.hosts[1])]
+        pairs = pairs or [(fabric.hosts[0], fabric.hosts[:2][-1])]
         duration = seconds + 2 * self.margin
         argv = f"{self.program} -F -s {self.size} -D {duration} -f {self.margin} {self.options}".split()
         with tempfile.TemporaryDirectory() as reports:
 
             def launch(host: Host, index: int, *peer: str) -> Process:
-                settings = self.settings | {"METAROCE_REPORT": f"{reports}/{host.name}.{index}.json"}
+                settings = self.settings | {"METAROCE_REPORT": f"{reports}/%p.json"}
                 if self.controller:
                     settings["METAROCE_CONTROLLER"] = self.controller
                 return start(fabric, host, [*argv, "-p", FIRST_PORT + index, *peer], settings)
@@ -102,7 +102,7 @@ def latency(
     argv: Command = [program, "-s", size, "-n", iterations, "-F"]
     server = start(fabric, fabric.hosts[0], argv, settings)
     server.wait_for_port(FIRST_PORT)
-    client = start(fabric, fabric.hosts[1], [*argv, fabric.hosts[0].address()], settings).wait()
+    client = start(fabric, fabric.hosts[-1], [*argv, fabric.hosts[0].address()], settings).wait()
     server.wait()
     result = result_line(client, 9)
     return {MEDIAN: result[4], P99: result[7]}

@@ -2,12 +2,15 @@ add_library(metaroce_link STATIC
   ethernet/ethernet_link.cpp
   ethernet/packet_ring.cpp
   faults.cpp
+  memory/memory_link.cpp
+  memory/ring.cpp
+  udp/lent_pages.cpp
   udp/port_group.cpp
   udp/rendezvous.cpp
   udp/socket_store.cpp
+  udp/source_port.cpp
   udp/source_ports.cpp
   udp/steering.cpp
-  udp/udp_link.cpp
   udp/udp_receiver.cpp
   udp/udp_sender.cpp
   udp/udp_socket.cpp

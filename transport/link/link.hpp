@@ -21,6 +21,8 @@ struct Counters {
   uint64_t tx_calls = 0;
   uint64_t tx_dropped = 0;    // The kernel refused them: no route, no buffer, too large.
   uint64_t tx_too_large = 0;  // Of those, the ones that did not fit the interface's MTU.
+  uint64_t tx_lent = 0;       // Packets that the kernel sent from our pages.
+  uint64_t tx_by_memory = 0;
   uint64_t rx_packets = 0;
   uint64_t rx_bytes = 0;
   uint64_t rx_overflow = 0;  // Batches that a full socket dropped.
@@ -39,8 +41,11 @@ class Link : public Transmitter {
 
   // What has arrived, if anything; valid until the next call. It never blocks.
   virtual std::span<const Batch> receive() = 0;
-  // Readable when `receive` has something.
+  // Readable when `receive` has something, once `may_sleep` has said yes. That call ends the last batches.
   virtual int descriptor() const = 0;
+  virtual bool may_sleep() { return true; }
+  // Called about once a second while it is used, and then until it returns false, to give idle memory back.
+  virtual bool trim() { return false; }
   // Passes a received packet, with its route, to the slot that its destination QP names. A batch goes
   // whole to the owner of its first packet, but may hold packets for several.
   virtual void hand_on(const wire::Route& route, std::span<const std::byte> packet) = 0;

@@ -18,6 +18,8 @@ class LinkWrapper : public Link {
   uint16_t source_port(uint16_t entropy) override { return inner_->source_port(entropy); }
   std::span<const Batch> receive() override { return inner_->receive(); }
   int descriptor() const override { return inner_->descriptor(); }
+  bool may_sleep() override { return inner_->may_sleep(); }
+  bool trim() override { return inner_->trim(); }
   void hand_on(const wire::Route& route, std::span<const std::byte> packet) override {
     inner_->hand_on(route, packet);
   }

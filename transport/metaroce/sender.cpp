@@ -9,7 +9,7 @@ namespace {
 // What one UDP_SEGMENT call can carry.
 constexpr uint32_t batch_bytes = 65000, batch_packets = 64;
 // A flow with room keeps its turn for several batches, since each turn costs an ack.
-constexpr uint32_t batches_in_turn = 4;
+constexpr uint32_t batches_in_turn = 8;
 
 std::vector<Flow> make_flows(size_t count, Unsettled& totals) {
   std::vector<Flow> flows;

@@ -33,6 +33,8 @@ inline constexpr auto link_counters = std::to_array<CounterName<link::Counters>>
     {"tx_calls", "System calls that sent", &link::Counters::tx_calls},
     {"tx_dropped", "Packets that the kernel refused", &link::Counters::tx_dropped},
     {"tx_too_large", "Of those, the ones beyond the interface's MTU", &link::Counters::tx_too_large},
+    {"tx_lent", "Packets that the kernel sent without copying them", &link::Counters::tx_lent},
+    {"tx_by_memory", "Packets that went through shared memory", &link::Counters::tx_by_memory},
     {"rx_packets", "Packets read from the kernel", &link::Counters::rx_packets},
     {"rx_bytes", "Their bytes, without UDP and IP headers", &link::Counters::rx_bytes},
     {"rx_overflow", "Batches that a full socket dropped", &link::Counters::rx_overflow},

@@ -7,6 +7,7 @@
 
 #include "transport/link/dpdk/module.hpp"
 #include "transport/link/ethernet/ethernet_link.hpp"
+#include "transport/link/memory/memory_link.hpp"
 #include "transport/netdev/interfaces.hpp"
 #include "transport/protection/plain.hpp"
 
@@ -38,7 +39,11 @@ const link::dpdk::Module& load_dpdk(const std::string& libraries) {
 
 std::unique_ptr<link::Link> make_link(const settings::Settings& settings, const link::Slot& slot,
                                       const std::string& libraries) {
-  if (settings.link == "udp") return link::make_udp_link(slot, settings.udp_port, settings.source_ports);
+  if (settings.link == "udp") {
+    auto udp = std::make_unique<link::UdpLink>(slot, settings.udp_port, settings.source_ports);
+    if (settings.same_host == "link") return udp;
+    return link::with_memory_link(std::move(udp), slot);
+  }
   if (settings.link != "dpdk") return link::make_ethernet_link(settings.framing(), slot.index);
   return load_dpdk(libraries.empty() ? own_folder() : libraries)
       .make_link({settings.dpdk_ports, settings.dpdk_options, settings.devices,

@@ -21,6 +21,7 @@ constexpr Duration yield_after = microseconds(200);
 constexpr uint32_t polls_before_insisting = 16;
 // A step of the system clock can make a packet seem to have waited for any time.
 constexpr Duration longest_unread = std::chrono::seconds(1);
+constexpr Duration trim_interval = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -60,7 +61,13 @@ Intake Worker::step(bool receives) {
         received.packets == 0 ? Duration{} : std::max(received.waited, {}) + PollMode::check_interval;
     if (receives) engine_.expire(time - std::min(unread, longest_unread), time);
     engine_.settle(time);
-    engine_.give_turn(time);
+    const bool has_sent = engine_.give_turn(time);
+    if (time >= trim_at_) {
+      shard_.flush();
+      trim_at_ = shard_.link().trim() ? time + trim_interval : core::never;
+    } else if (trim_at_ == core::never && (has_sent || received.packets != 0)) {
+      trim_at_ = time + trim_interval;
+    }
   } catch (const std::bad_alloc&) {
     ++engine_.counters().drop_no_memory;
   }
@@ -106,7 +113,8 @@ void Worker::set_timer(Time time) {
   if (poll_mode_.is_polled()) {
     thread_.wake_by(time + PollMode::check_interval, time);
   } else {
-    thread_.wake_by(has_work() ? time : engine_.deadline(), time);
+    const bool may_sleep = !has_work() && shard_.link().may_sleep();
+    thread_.wake_by(may_sleep ? std::min(engine_.deadline(), trim_at_) : time, time);
   }
 }
 

@@ -70,6 +70,7 @@ class Worker {
 
   Time post_time_;
   Time idle_since_;
+  Time trim_at_ = core::never;
   uint32_t posts_since_poll_ = 0;
   uint32_t unsent_posts_ = 0;
   uint64_t unsent_bytes_ = 0;

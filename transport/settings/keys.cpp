@@ -57,6 +57,7 @@ const std::vector<Key<Settings>>& process_keys() {
       key("devices", &Settings::devices, InterfaceNames{}),
       key("backends", &Settings::backends, BackendChoices{}),
       key("link", &Settings::link, Word{{"udp", "ethernet", "esun", "dpdk"}}),
+      key("same_host", &Settings::same_host, Word{{"memory", "link"}}),
       key("dpdk_ports", &Settings::dpdk_ports, Words{}),
       key("dpdk_options", &Settings::dpdk_options, Words{}),
       key("udp_port", &Settings::udp_port, Count{1, 65535}),

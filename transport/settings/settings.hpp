@@ -36,6 +36,7 @@ struct Settings {
   std::vector<BackendChoice> backends{{"software"}};  // An interface goes to the first that takes it.
   std::vector<std::string> devices;                   // Interface names. Empty: every usable one.
   std::string link = "udp";
+  std::string same_host = "memory";
   std::string dpdk_ports;    // INTERFACE=DEVICE, with spaces between. Empty: DPDK shares the kernel's.
   std::string dpdk_options;  // For its EAL.
   uint32_t udp_port = 2766;

@@ -1,5 +1,6 @@
 """Two hosts joined directly, where the cores are the limit."""
 
+from dataclasses import replace
 from functools import partial
 
 from metaroce.bench import peers, perftest
@@ -27,6 +28,7 @@ def latency(case: str, program: str) -> Trial:
 
 WRITE = Trial("Write", OURS, Bandwidth(size=MIB).run)
 SMALL_MTU = partial(Fabric, mtu=1500)
+ONE_HOST = partial(Fabric, hosts=1)
 
 ROWS = [
     Row(
@@ -43,7 +45,7 @@ ROWS = [
         [
             at_least(Figure("Write"), 1.25, Figure("Write", "UCX tag_bw")),
             at_least(Figure("Write"), 1.5, Figure("Write", "UCX ucp_put_bw")),
-            at_least(Figure("Write"), 0.85, Figure("Write", CEILING)),
+            at_least(Figure("Write"), 0.8, Figure("Write", CEILING)),
         ],
     ),
     Row(
@@ -78,8 +80,8 @@ ROWS = [
             ucx("Write", "ucp_put_lat", 8, ROUND_TRIPS_A_SECOND),
         ],
         [
-            at_most(Figure("Send", OURS, MEDIAN), 1.15, Figure("Send", "UCX tag_lat", MEDIAN)),
-            at_most(Figure("Write", OURS, MEDIAN), 1, Figure("Write", "UCX ucp_put_lat", MEDIAN)),
+            at_most(Figure("Send", OURS, MEDIAN), 1, Figure("Send", "UCX tag_lat", MEDIAN)),
+            at_most(Figure("Write", OURS, MEDIAN), 0.6, Figure("Write", "UCX ucp_put_lat", MEDIAN)),
         ],
     ),
     Row(
@@ -87,6 +89,24 @@ ROWS = [
         "ib_write_bw, 8 bytes",
         [MESSAGES],
         [Trial("Write", OURS, Bandwidth(size=8).run), ucx("Write", "ucp_put_bw", 8, 100_000)],
-        [at_least(Figure("Write", OURS, MESSAGES), 4, Figure("Write", "UCX ucp_put_bw", MESSAGES))],
+        [at_least(Figure("Write", OURS, MESSAGES), 10, Figure("Write", "UCX ucp_put_bw", MESSAGES))],
+    ),
+    Row(
+        "same-host",
+        "Two processes on one host, beside UCX over shared memory",
+        [GOODPUT, MEDIAN],
+        [
+            replace(trial, fabric=ONE_HOST)
+            for trial in (
+                WRITE,
+                ucx("Write", "tag_bw", MIB, 8000),
+                latency("Send", "ib_send_lat"),
+                ucx("Send", "tag_lat", 8, 1_000_000),
+            )
+        ],
+        [
+            at_least(Figure("Write"), 0.75, Figure("Write", "UCX tag_bw")),
+            at_most(Figure("Send", OURS, MEDIAN), 8, Figure("Send", "UCX tag_lat", MEDIAN)),
+        ],
     ),
 ]

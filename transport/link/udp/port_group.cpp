@@ -123,6 +123,7 @@ bool PortGroup::State::refresh() noexcept {
 void PortGroup::State::take(unsigned slot) {
   forget_services([&](Service old) { return old.slot == slot; });
   shared->statuses[slot].senders = 0;
+  ++shared->statuses[slot].life;
   sockets[slot] = rendezvous.store().fetch(slot, port);
   discard_queued(sockets[slot].get());
   for (uint32_t made = 0; made <= slot && !shared->slots_made.compare_exchange_weak(made, slot + 1);) {
@@ -177,6 +178,8 @@ std::optional<Slot> PortGroup::claim(unsigned limit) {
 std::span<SlotStatus> PortGroup::statuses() {
   return std::span(state_->shared->statuses).first(std::min<unsigned>(state_->shared->slots_made, max_slots));
 }
+
+int PortGroup::memory_file() const { return state_->rendezvous.memory_file(); }
 
 int PortGroup::rendezvous() const { return state_->rendezvous.descriptor(); }
 

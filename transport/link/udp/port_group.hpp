@@ -26,6 +26,7 @@ struct alignas(64) SlotStatus {
   // A bit for the low byte of an interface's index, set if the slot has chosen no interface with that byte.
   std::array<std::atomic<uint64_t>, 4> unchosen;
   std::atomic<uint64_t> ledger_file;  // Where it notes its QP numbers.
+  std::atomic<uint32_t> life;         // Counts its owners.
 };
 
 class PortGroup;
@@ -50,6 +51,9 @@ class PortGroup {
   bool is_live(unsigned slot) const;
   // Of every slot that has ever been claimed.
   std::span<SlotStatus> statuses();
+
+  // The file that those lie in, within its first MiB. The rest is for the memory link.
+  int memory_file() const;
 
   // Readable when a process asks to join. Any member answers, with `admit`, which never blocks.
   int rendezvous() const;
@@ -80,8 +84,5 @@ class PortGroup {
 // For packets that came to `slot`, all for one QP that it does not have. Hands them on if another slot has
 // it.
 bool pass_on(const Slot& slot, Link& link, const Batch& packets);
-
-// A link that receives on `slot` and sends from at most `source_ports` sockets.
-std::unique_ptr<Link> make_udp_link(const Slot& slot, uint16_t port, unsigned source_ports);
 
 }  // namespace metaroce::link

@@ -21,14 +21,14 @@ int SourcePorts::find_or_open(size_t index, int interface) try {
   Pool& pool = interface == 0 ? sockets_ : bound_.try_emplace(interface, sockets_.size()).first->second;
   if (pool[index]) return pool[index].get();
   if (calls_until_retry_ == 0) {
-    pool[index] = bind_next(interface);
+    pool[index] = SourcePort(bind_next(interface));
     if (!pool[index]) calls_until_retry_ = 4096;
   } else {
     --calls_until_retry_;
   }
   // Fewer paths are better than none.
   for (size_t i = 0; i < pool.size(); ++i) {
-    if (const os::Fd& socket = pool[(index + i) % pool.size()]) return socket.get();
+    if (const SourcePort& socket = pool[(index + i) % pool.size()]) return socket.get();
   }
   return last_resort_;
 } catch (const std::bad_alloc&) {
@@ -37,6 +37,7 @@ int SourcePorts::find_or_open(size_t index, int interface) try {
 
 void SourcePorts::keep_only(const netdev::Snapshot& snapshot) {
   std::erase_if(bound_, [&](const auto& pool) { return snapshot.at(pool.first) == nullptr; });
+  for (SourcePort& port : sockets_) port.disconnect();
 }
 
 os::Fd SourcePorts::bind_next(int interface) {

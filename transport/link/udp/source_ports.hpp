@@ -5,8 +5,8 @@
 #include <map>
 #include <vector>
 
+#include "transport/link/udp/source_port.hpp"
 #include "transport/netdev/snapshot.hpp"
-#include "transport/os/fd.hpp"
 
 namespace metaroce::link {
 
@@ -22,11 +22,16 @@ class SourcePorts {
     const size_t index = entropy % sockets_.size();
     return interface == 0 && sockets_[index] ? sockets_[index].get() : find_or_open(index, interface);
   }
-  // Closes the sockets of interfaces that are gone.
+  // The socket that `socket_for` last gave for this entropy and no interface. Null if that was a stand-in.
+  SourcePort* own(uint16_t entropy) {
+    SourcePort& port = sockets_[entropy % sockets_.size()];
+    return port ? &port : nullptr;
+  }
+  // Closes the sockets of interfaces that are gone, and disconnects the others.
   void keep_only(const netdev::Snapshot& snapshot);
 
  private:
-  using Pool = std::vector<os::Fd>;
+  using Pool = std::vector<SourcePort>;
 
   int find_or_open(size_t index, int interface);
   os::Fd bind_next(int interface);

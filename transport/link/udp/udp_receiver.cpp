@@ -109,9 +109,9 @@ std::span<const Batch> UdpReceiver::receive() {
   for (size_t i = 0; i < filled_; ++i) {
     Batch& batch = batches_[count] = describe(i, now);
     arm(i);
-    if (batch.bytes.empty()) continue;
     Buffer& buffer = buffers_[i];
     buffer.was_handed_on = unwrap(batch);
+    if (batch.bytes.empty()) continue;
     const size_t size = batch.bytes.size();
     counters_.rx_packets += size == batch.stride ? 1 : batch.count();
     counters_.rx_bytes += size;
@@ -145,13 +145,14 @@ Batch UdpReceiver::describe(size_t index, std::chrono::nanoseconds now) {
   return batch;
 }
 
-bool UdpReceiver::unwrap(Batch& batch) const {
+bool UdpReceiver::unwrap(Batch& batch) {
   // Only a member of the group can send from our own port on the loopback address.
   if (batch.route.entropy != port_ || batch.route.path.remote != loopback) return false;
-  if (batch.route.path.interface != loopback_index || batch.bytes.size() <= sizeof(Wrapper)) return false;
+  if (batch.route.path.interface != loopback_index || batch.bytes.size() < sizeof(Wrapper)) return false;
   const auto wrapper = read_as<Wrapper>(batch.bytes.data());
   if (wrapper.mark != Wrapper::own_mark) return false;
   const auto packet = batch.bytes.subspan(sizeof wrapper);
+  if (packet.empty()) callers_.set(wrapper.route.entropy % max_slots);
   batch = {wrapper.route, packet, packet.size()};
   return true;
 }
@@ -190,16 +191,24 @@ void UdpReceiver::hand_on(const wire::Route& route, std::span<const std::byte> p
   pass(as_it_came, packet, destination_of(packet));
 }
 
-// To the slot that `qp` is steered to.
+bool UdpReceiver::ring_doorbell(unsigned slot) {
+  return send_wrapped({.entropy = static_cast<uint16_t>(slot_.index)}, {}, slot << 16);
+}
+
 void UdpReceiver::pass(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp) {
-  Wrapper wrapper{.opcode = packet[0], .destination_qp = htonl(qp), .route = route};
+  ++(send_wrapped(route, packet, qp) ? counters_.rx_handed_on : counters_.tx_dropped);
+}
+
+// To the slot that `qp` is steered to.
+bool UdpReceiver::send_wrapped(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp) {
+  Wrapper wrapper{
+      .opcode = packet.empty() ? std::byte{} : packet[0], .destination_qp = htonl(qp), .route = route};
   std::array<iovec, 2> data{
       {{&wrapper, sizeof wrapper}, {const_cast<std::byte*>(packet.data()), packet.size()}}};
   SocketAddress group = SocketAddress::of(loopback, port_);
   const msghdr message{
       .msg_name = &group, .msg_namelen = group.size(), .msg_iov = data.data(), .msg_iovlen = data.size()};
-  const bool sent = syscall(SYS_sendmsg, slot_.socket, &message, MSG_DONTWAIT) >= 0;
-  ++(sent ? counters_.rx_handed_on : counters_.tx_dropped);
+  return syscall(SYS_sendmsg, slot_.socket, &message, MSG_DONTWAIT) >= 0;
 }
 
 uint32_t UdpReceiver::overflow() const {

@@ -3,6 +3,8 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <bitset>
+#include <utility>
 
 #include "transport/link/ingress.hpp"
 #include "transport/link/udp/port_group.hpp"
@@ -17,6 +19,9 @@ class UdpReceiver {
 
   std::span<const Batch> receive();
   void hand_on(const wire::Route& route, std::span<const std::byte> packet);
+  // A doorbell is a datagram that is no packet, from one slot of the group to another.
+  bool ring_doorbell(unsigned slot);
+  std::bitset<max_slots> take_callers() { return std::exchange(callers_, {}); }
   int descriptor() const { return slot_.socket; }
   // Datagrams that found the socket full since this object was made.
   uint32_t overflow() const;
@@ -36,8 +41,9 @@ class UdpReceiver {
   void arm(size_t index);
   size_t read();
   Batch describe(size_t index, std::chrono::nanoseconds now);
-  bool unwrap(Batch& batch) const;
+  bool unwrap(Batch& batch);
   void refuse(const Batch& batch, bool was_handed_on);
+  bool send_wrapped(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp);
   void pass(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp);
 
   const Slot slot_;
@@ -45,6 +51,7 @@ class UdpReceiver {
   const Ingress& ingress_;
   Counters& counters_;
   uint32_t earlier_drops_ = 0;
+  std::bitset<max_slots> callers_;
   size_t wanted_ = 1;
   size_t filled_ = 0;
   std::array<Batch, max_batches> batches_;

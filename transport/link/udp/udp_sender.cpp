@@ -14,6 +14,9 @@ constexpr size_t max_batch_packets = 64;
 // With its UDP, IPv6, VLAN and Ethernet headers a batch must stay under 64 KiB, or it is cut up early.
 constexpr size_t max_batch_bytes = 65535 - 8 - 40 - 4 - 14;
 
+// For less, a copy is cheaper than a second system call.
+constexpr size_t least_to_lend = 16 << 10;
+
 // Writes one control message, and returns the room that it takes.
 template <typename Value>
 size_t put_control(std::byte* at, int level, int type, const Value& value) {
@@ -32,13 +35,28 @@ UdpSender::UdpSender(uint16_t port, SourcePorts sources, const Ingress& ingress,
 
 Buffer UdpSender::take(const Destination& to, size_t stride) {
   aim(to.route);
-  return {std::span(staging_).first(std::max(stride, std::min(max_batch_packets * stride, max_batch_bytes)))};
+  const size_t size = std::max(stride, std::min(max_batch_packets * stride, max_batch_bytes));
+  Buffer buffer = to.is_tracked && size >= least_to_lend ? pages_.take(to) : Buffer{};
+  if (buffer.bytes.empty()) buffer.bytes = staging_;
+  return {buffer.bytes.first(size), buffer.ticket};
 }
 
 void UdpSender::send(const Batch& batch) {
   aim(batch.route);
   const size_t packets = batch.count();
-  const size_t sent = send_batch(sources_.socket_for(route_.entropy, bound_to_), batch);
+  const int socket = sources_.socket_for(route_.entropy, bound_to_);
+  SourcePort* const source = exit_ == 0 ? sources_.own(route_.entropy) : nullptr;
+  size_t sent = 0;
+  if (source != nullptr && source->use_for(route_, port_)) {
+    if (send_connected(*source, batch)) sent = packets;
+  } else {
+    sent = send_batch(socket, batch);
+  }
+  // A connected socket also fails for the ICMP errors of earlier datagrams.
+  if (sent == 0 && source != nullptr && source->is_connected()) {
+    source->disconnect();
+    sent = send_batch(socket, batch);
+  }
   counters_.tx_packets += sent;
   counters_.tx_bytes += std::min(sent * batch.stride, batch.bytes.size());
   counters_.tx_dropped += packets - sent;
@@ -65,10 +83,10 @@ void UdpSender::aim(const wire::Route& route) {
   route_ = route;
   const wire::Path& path = route.path;
   destination_ = SocketAddress::of(path.remote, port_, path.interface);
-  const int exit = exit_for(path);
+  const int exit = exit_ = exit_for(path);
   // Given a source address, IPv6 takes the interface in a control message as no more than a wish.
   bound_to_ = path.remote.is_v4() || path.remote.is_link_local_v6() ? 0 : exit;
-  const int traffic_class = (route.dscp & 0x3f) << 2 | static_cast<int>(route.ecn);
+  const int traffic_class = traffic_class_of(route);
   std::byte* at = control_.data();
   if (path.remote.is_v4()) {
     in_pktinfo source{.ipi_ifindex = exit};
@@ -91,14 +109,34 @@ msghdr UdpSender::message_for(iovec& data, size_t segment_size) {
                  .msg_iovlen = 1,
                  .msg_control = control_.data(),
                  .msg_controllen = control_size_};
-  if (segment_size != 0) {
-    message.msg_controllen +=
-        put_control(&control_[control_size_], IPPROTO_UDP, UDP_SEGMENT, static_cast<uint16_t>(segment_size));
-  }
+  message.msg_controllen +=
+      put_control(&control_[control_size_], IPPROTO_UDP, UDP_SEGMENT, static_cast<uint16_t>(segment_size));
   return message;
 }
 
-// Both return how many packets the kernel took. They go round libc, whose calls are cancellation points.
+bool UdpSender::may_lend(const Batch& batch) const {
+  return batch.bytes.size() >= least_to_lend && pages_.holds(batch.bytes);
+}
+
+bool UdpSender::lend(int socket, const Batch& batch) {
+  if (!pages_.lend(socket, batch)) return false;
+  counters_.tx_lent += batch.count();
+  return true;
+}
+
+// The rest go round libc, whose calls are cancellation points.
+bool UdpSender::send_connected(SourcePort& source, const Batch& batch) {
+  ++counters_.tx_calls;
+  if (may_lend(batch) && source.set_segment_size(batch.stride)) return lend(source.get(), batch);
+  const bool is_single = batch.bytes.size() == batch.stride;
+  const bool fits = is_single ? source.segment_size() == 0 || batch.stride <= source.segment_size()
+                              : batch.stride == source.segment_size();
+  return (fits || source.set_segment_size(batch.stride)) &&
+         syscall(SYS_sendto, source.get(), batch.bytes.data(), batch.bytes.size(), MSG_DONTWAIT, nullptr,
+                 0) >= 0;
+}
+
+// Both return how many packets the kernel took.
 size_t UdpSender::send_batch(int socket, const Batch& batch) {
   const size_t packets = batch.count();
   auto refused = refuses_batches_[route_.path.interface % refuses_batches_.size()];
@@ -106,6 +144,13 @@ size_t UdpSender::send_batch(int socket, const Batch& batch) {
   iovec data = iovec_of(batch.bytes);
   const msghdr message = message_for(data, packets > 1 ? batch.stride : 0);
   ++counters_.tx_calls;
+  if (may_lend(batch)) {
+    // An empty start gives the datagram its address.
+    data.iov_len = 0;
+    const bool has_begun = syscall(SYS_sendmsg, socket, &message, MSG_DONTWAIT | MSG_MORE) == 0;
+    if (has_begun && lend(socket, batch)) return packets;
+    data.iov_len = batch.bytes.size();
+  }
   if (syscall(SYS_sendmsg, socket, &message, MSG_DONTWAIT) >= 0) return packets;
   // Kernels refuse to segment for IPsec, and older ones for a device that cannot checksum.
   if (packets == 1 || (errno != EIO && errno != EINVAL)) return 0;

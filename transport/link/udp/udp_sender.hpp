@@ -7,19 +7,22 @@
 
 #include "transport/link/ingress.hpp"
 #include "transport/link/link.hpp"
+#include "transport/link/udp/lent_pages.hpp"
 #include "transport/link/udp/source_ports.hpp"
 #include "transport/link/udp/udp_socket.hpp"
 
 namespace metaroce::link {
 
-// The sending half of the UDP link. Packets are built in one buffer, which stays in the cache, and
-// a whole batch goes to the kernel in one call, to be cut up there or by the NIC (UDP_SEGMENT).
+// The sending half of the UDP link. A whole batch goes to the kernel at once, to be cut up there or by the
+// NIC (UDP_SEGMENT). A large one lies in pages that the kernel borrows, and any other is copied.
 class UdpSender {
  public:
   UdpSender(uint16_t port, SourcePorts sources, const Ingress& ingress, Counters& counters);
 
   Buffer take(const Destination& to, size_t stride);
   void send(const Batch& batch);
+  void arrived(uint32_t ticket, uint32_t packets) { pages_.arrived(ticket, packets); }
+  bool trim() { return pages_.trim(); }
   uint16_t source_port(uint16_t entropy) { return bound_port(sources_.socket_for(entropy, bound_to_)); }
   // The snapshot has changed.
   void forget_routes();
@@ -32,6 +35,9 @@ class UdpSender {
 
   int exit_for(const wire::Path& path);
   void aim(const wire::Route& route);
+  bool may_lend(const Batch& batch) const;
+  bool send_connected(SourcePort& source, const Batch& batch);
+  bool lend(int socket, const Batch& batch);
   size_t send_batch(int socket, const Batch& batch);
   size_t send_singly(int socket, const Batch& batch);
   msghdr message_for(iovec& data, size_t segment_size);
@@ -48,8 +54,10 @@ class UdpSender {
   SocketAddress destination_{};
   alignas(cmsghdr) std::array<std::byte, 96> control_{};
   size_t control_size_ = 0;
+  int exit_ = 0;
   int bound_to_ = 0;  // The interface that its socket must be bound to.
 
+  LentPages pages_;
   alignas(64) std::array<std::byte, 65536> staging_;
 };
 

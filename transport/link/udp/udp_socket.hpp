@@ -21,6 +21,10 @@ union SocketAddress {
   uint16_t port() const { return ntohs(v4.sin_port); }
 };
 
+inline int traffic_class_of(const wire::Route& route) {
+  return (route.dscp & 0x3f) << 2 | static_cast<int>(route.ecn);
+}
+
 // A socket that never fragments: of AF_INET where the kernel has no IPv6. Empty, with errno, on failure.
 os::Fd open_udp_socket(int family = AF_INET6);
 // To every address of the host.

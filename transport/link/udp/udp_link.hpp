@@ -1,10 +1,12 @@
+#pragma once
+
 #include "transport/link/udp/port_group.hpp"
 #include "transport/link/udp/udp_receiver.hpp"
 #include "transport/link/udp/udp_sender.hpp"
 
 namespace metaroce::link {
-namespace {
 
+// A link that receives on `slot` and sends from at most `source_ports` sockets.
 class UdpLink final : public Link {
  public:
   UdpLink(const Slot& slot, uint16_t port, unsigned source_ports)
@@ -14,6 +16,8 @@ class UdpLink final : public Link {
 
   Buffer take(const Destination& to, size_t stride) override { return sender_.take(to, stride); }
   void send(const Batch& batch) override { sender_.send(batch); }
+  void arrived(uint32_t ticket, uint32_t packets) override { sender_.arrived(ticket, packets); }
+  bool trim() override { return sender_.trim(); }
   uint16_t source_port(uint16_t entropy) override { return sender_.source_port(entropy); }
 
   std::span<const Batch> receive() override { return receiver_.receive(); }
@@ -35,6 +39,11 @@ class UdpLink final : public Link {
     return counters;
   }
 
+  bool admits(int interface) const { return ingress_.admits(interface); }
+  bool ring_doorbell(unsigned slot) { return receiver_.ring_doorbell(slot); }
+  // The slots that have rung ours.
+  std::bitset<max_slots> take_callers() { return receiver_.take_callers(); }
+
  private:
   const Slot slot_;
   Counters counters_;
@@ -42,11 +51,5 @@ class UdpLink final : public Link {
   UdpSender sender_;
   UdpReceiver receiver_;
 };
-
-}  // namespace
-
-std::unique_ptr<Link> make_udp_link(const Slot& slot, uint16_t port, unsigned source_ports) {
-  return std::make_unique<UdpLink>(slot, port, source_ports);
-}
 
 }  // namespace metaroce::link

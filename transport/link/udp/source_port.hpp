@@ -1,0 +1,37 @@
+// A socket that packets leave from. It connects to the route that it serves most, which spares the kernel a
+// lookup for each datagram. It can still send elsewhere.
+#pragma once
+
+#include "transport/os/fd.hpp"
+#include "transport/wire/address.hpp"
+
+namespace metaroce::link {
+
+class SourcePort {
+ public:
+  SourcePort() = default;
+  explicit SourcePort(os::Fd socket) : socket_(std::move(socket)) {}
+
+  explicit operator bool() const { return static_cast<bool>(socket_); }
+  int get() const { return socket_.get(); }
+  bool is_connected() const { return is_connected_; }
+
+  // Counts a datagram. Returns whether it may go with no address and no traffic class.
+  bool use_for(const wire::Route& route, uint16_t port);
+  void disconnect();
+
+  // The size that the kernel cuts datagrams to, unless a control message says otherwise.
+  size_t segment_size() const { return segment_size_; }
+  bool set_segment_size(size_t size);
+
+ private:
+  bool connect(uint16_t port);
+
+  os::Fd socket_;
+  wire::Route favourite_;
+  uint8_t lead_ = 0;  // Of the favourite's datagrams over all others.
+  bool is_connected_ = false;
+  size_t segment_size_ = 0;
+};
+
+}  // namespace metaroce::link
