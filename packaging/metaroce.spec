@@ -9,6 +9,7 @@ ExclusiveArch:  x86_64 aarch64
 
 BuildRequires:  cmake >= 3.22, gcc-c++, lowdown, ninja-build, python3
 BuildRequires:  cmake(CLI11), cmake(fmt), cmake(nlohmann_json), cmake(tomlplusplus)
+BuildRequires:  pkgconfig(gnutls)
 BuildRequires:  pkgconfig(libdpdk) >= 21.11
 BuildRequires:  pkgconfig(libibverbs), pkgconfig(librdmacm), pkgconfig(libisal), pkgconfig(libnl-route-3.0)
 Requires:       libibverbs%{?_isa} >= 39

@@ -9,7 +9,7 @@ from samples import REFERENCE_ACK, ack, data, ethernet, frames, ip, piece, save,
 
 from metaroce.check.codec import encode, seal
 from metaroce.check.hello import Hello
-from metaroce.check.packet import HELLO_REPLY, Cancel, Control, Op, Status, vector
+from metaroce.check.packet import HELLO_REPLY, Ack, Cancel, Control, Op, Status, vector
 
 DISSECTOR = Path(__file__).resolve().parents[2] / "tools" / "wireshark" / "metaroce.lua"
 DATAGRAM = bytes.fromhex("80010000 00000009 c000 0003") + b"abc\0"
@@ -84,6 +84,10 @@ SAMPLES = {
         "control.type=32770 hello.echo=0x0000000000000006 hello.ready=0 echo.error=",
     ),
     "long message": (data(0, posn=0x30002), "posn_high=3 posn=2"),
+    "psp": (
+        ethernet(ip(b"".join(bytes.fromhex(f"fd010001 00020003 {iv:016x}") + bytes(60) for iv in (7, 8)))),
+        "psp.next_header=253,253 psp.spi=0x00020003,0x00020003 psp.iv=0x0000000000000007,0x0000000000000008",
+    ),
     "arrival time": (Ack(arrival=0x50006), "ack.arrival_high=5 ack.arrival=6"),
     "reliable control": (
         data(3, opcode=Op.RELIABLE_CONTROL, payload=b"\0\x09" + bytes(6)),

@@ -53,3 +53,11 @@ def udp_ceiling(fabric: Fabric, seconds: int) -> Sample:
     receiver.wait_for_output("ready")
     _start(fabric, 1, [program, "send", *arguments]).wait(seconds + 60)
     return {GOODPUT: float(receiver.wait().stdout.split()[-1])}
+
+
+def tls(fabric: Fabric, seconds: int) -> Sample:
+    arguments: Command = [fabric.hosts[0].address(), seconds]
+    receiver = _start(fabric, 0, [installation.helper("tls-stream"), "receive", *arguments])
+    receiver.wait_for_port(2767)
+    _start(fabric, 1, [installation.helper("tls-stream"), "send", *arguments]).wait(seconds + 60)
+    return {GOODPUT: float(receiver.wait().stdout)}

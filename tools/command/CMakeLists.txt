@@ -24,6 +24,7 @@ add_executable(metaroce
   figures.cpp
   findings.cpp
   json.cpp
+  keygen.cpp
   libraries.cpp
   main.cpp
   ping.cpp

@@ -7,6 +7,7 @@
 #include "tools/command/json.hpp"
 #include "tools/command/subcommands.hpp"
 #include "tools/command/table.hpp"
+#include "transport/psp/key_file.hpp"
 
 namespace metaroce::command {
 namespace {
@@ -38,6 +39,8 @@ Finding judge_loss(const Echoes& plane) {
     return {fault, subject, "this host cannot send there",
             "check its routes (`ip route get`) and its firewall"};
   }
+  if (plane.mismatch)
+    return {fault, subject, describe(*plane.mismatch), "give both hosts the same `key_file`"};
   if (plane.round_trips.empty()) {
     return {fault, subject, "no answer",
             "run a MetaRoCE program or `metaroce ping --serve` there; if one runs, check the links, the "
@@ -118,7 +121,7 @@ void check_way_to(const std::string& host, const settings::Settings& settings,
   for (const wire::Path& path : paths_to(host, settings)) {
     planes.push_back({path});
     const auto interface = std::ranges::find(interfaces, path.interface, &netdev::Interface::index);
-    if (interface != interfaces.end()) mtu = std::max(mtu, path_mtu_of(*interface));
+    if (interface != interfaces.end()) mtu = std::max(mtu, path_mtu_of(*interface, settings));
   }
   Echoer echoer(settings, planes);
   echoer.measure(planes, {320, 4ms, 2s, 2});
@@ -144,6 +147,10 @@ Findings check_all(const std::vector<std::string>& hosts) {
     findings.push_back({warning, "settings", "they inject faults", "unset the inject_ settings"});
   }
 
+  if (!settings.key_file.empty()) {
+    if (!attempt("key", findings, [&] { psp::read_key_file(settings.key_file); })) return findings;
+    findings.push_back({ok, "key", "from " + settings.key_file + ", so every packet is encrypted"});
+  }
   const bool has_port = attempt("port", findings, [&] { link::PortGroup(settings.udp_port).claim(); });
   if (has_port) {
     findings.push_back({ok, "port", fmt::format("UDP port {} is yours to use", settings.udp_port)});
@@ -154,7 +161,7 @@ Findings check_all(const std::vector<std::string>& hosts) {
   for (const netdev::Interface& each : interfaces) {
     const bool is_device = settings.devices.empty() ? each.up && !each.loopback && !each.addresses.empty()
                                                     : std::ranges::count(settings.devices, each.name) != 0;
-    if (is_device) check_interface(each, findings);
+    if (is_device) check_interface(each, settings, findings);
   }
   check_planes(settings, interfaces, findings);
   attempt("programs", findings,

@@ -127,8 +127,9 @@ void check_limits(const settings::Settings& settings, Findings& findings) {
   }
 }
 
-void check_interface(const netdev::Interface& interface, Findings& findings) {
-  const uint32_t mtu = path_mtu_of(interface);
+void check_interface(const netdev::Interface& interface, const settings::Settings& settings,
+                     Findings& findings) {
+  const uint32_t mtu = path_mtu_of(interface, settings);
   const std::string mtus = fmt::format("MTU {}, so a path MTU of {}", interface.mtu, mtu);
   if (!interface.carrier) {
     findings.push_back({warning, interface.name, "the link is down",
@@ -156,13 +157,13 @@ void check_planes(const settings::Settings& settings, std::span<const netdev::In
                                  [&](const auto& address) { return prefix.contains(address); });
     });
     planes.emplace_back("plane " + prefix.to_string(), found == interfaces.end() ? nullptr : &*found);
-    if (found != interfaces.end()) largest = std::max(largest, path_mtu_of(*found));
+    if (found != interfaces.end()) largest = std::max(largest, path_mtu_of(*found, settings));
   }
   for (const auto& [plane, interface] : planes) {
     if (interface == nullptr || !interface->carrier) {
       findings.push_back({fault, plane, "no working interface of this host has an address in it",
                           "bring one up, or take the plane out of the setting `planes`"});
-    } else if (path_mtu_of(*interface) < largest) {
+    } else if (path_mtu_of(*interface, settings) < largest) {
       findings.push_back(
           {fault, plane,
            fmt::format("wrong MTU: {} has {}, too little for the path MTU of {} on another plane",

@@ -21,6 +21,8 @@ using namespace std::chrono_literals;
 
 auto now() { return std::chrono::steady_clock::now(); }
 
+core::Time engine_time() { return core::Time(now().time_since_epoch()); }
+
 link::Slot claim_slot(link::PortGroup& group) {
   if (const auto slot = group.claim()) return *slot;
   throw os::Error(EBUSY, "this host has as many MetaRoCE processes as can share a port; end one");
@@ -66,11 +68,15 @@ Echoer::Echoer(const settings::Settings& settings, std::span<const Echoes> serie
       group_(settings.udp_port),
       slot_(claim_slot(group_)),
       link_(nic::make_link(settings, slot_, library_folder())),
-      protection_(nic::make_protection(settings)),
+      protection_(nic::make_protection(settings, slot_, nullptr, library_folder())),
       port_(*link_, *protection_, wire::least_packet(link_->framing())),
       engine_(protocol::format, port_, *this, 0),
       choice_{settings.devices, settings.planes, settings.framing()} {
+  protection_->on_mismatch = [this](const wire::Address& peer, protection::Mismatch mismatch) {
+    if (const auto asked = mismatches_.find(peer); asked != mismatches_.end()) asked->second = mismatch;
+  };
   take_snapshot();
+  for (const Echoes& each : series) mismatches_[each.path.remote];
   for (const Echoes& each : series) planes_.push_back(link_->add_plane(each.path.local));
 }
 
@@ -94,6 +100,7 @@ void Echoer::measure(std::span<Echoes> series, const Pace& pace, uint32_t qp) {
   for (const Time end = now() + pace.timeout; !unanswered_.empty() && now() < end;) listen(end);
   unanswered_.clear();
   for (Echoes& each : series) {
+    if (each.round_trips.empty()) each.mismatch = mismatches_[each.path.remote];
     std::ranges::sort(each.round_trips);
     for (auto& [port, round_trips] : each.by_port) std::ranges::sort(round_trips);
   }
@@ -140,13 +147,15 @@ void Echoer::serve() {
 void Echoer::listen(Time deadline) {
   std::array<pollfd, 3> polled{
       {{link_->descriptor(), POLLIN}, {group_.rendezvous(), POLLIN}, {changes_.descriptor(), POLLIN}}};
-  const int64_t left = std::max<int64_t>(core::Duration(deadline - now()).count(), 0);
+  const core::Time until = std::min(core::Time(deadline.time_since_epoch()), engine_.deadline());
+  const int64_t left = std::max<int64_t>((until - engine_time()).count(), 0);
   const timespec wait{left / 1000'000'000, left % 1000'000'000};
   ppoll(polled.data(), polled.size(), &wait, nullptr);
   if (polled[1].revents != 0) group_.admit();
   if (polled[2].revents != 0 && changes_.changed()) take_snapshot();
-  for (const link::Batch& batch : link_->receive())
-    engine_.receive(batch, core::Time(now().time_since_epoch()));
+  protection_->refresh(engine_time());
+  for (const link::Batch& batch : link_->receive()) engine_.receive(batch, engine_time());
+  engine_.settle(engine_time());
   port_.flush();
 }
 

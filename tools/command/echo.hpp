@@ -30,6 +30,7 @@ struct Echoes {
   std::vector<core::Duration> round_trips;  // Sorted, here and for each source port.
   std::map<uint16_t, std::vector<core::Duration>> by_port;
   wire::EchoError error = wire::EchoError::none;
+  std::optional<protection::Mismatch> mismatch;  // Why none was answered.
 };
 
 class Echoer final : private engine::Strays {
@@ -82,6 +83,7 @@ class Echoer final : private engine::Strays {
   std::map<uint16_t, Question> unanswered_;
   std::map<std::pair<const Echoes*, uint16_t>, Time>
       latest_answered_;  // When it was sent, for each source port.
+  std::map<wire::Address, std::optional<protection::Mismatch>> mismatches_;
   uint16_t next_id_ = 0;
 };
 

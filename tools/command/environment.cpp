@@ -9,6 +9,7 @@
 
 #include "tools/command/libraries.hpp"
 #include "transport/netdev/interfaces.hpp"
+#include "transport/psp/key_file.hpp"
 #include "transport/settings/settings.hpp"
 
 namespace metaroce::command {
@@ -66,7 +67,9 @@ Environment device_environment(const std::vector<std::string>& interfaces) {
     setenv("METAROCE_DEVICES", value.c_str(), 1);
   }
   // One file may serve hosts that each have only some of its interfaces.
-  require_any(settings::load().devices, "the setting `devices`");
+  const settings::Settings settings = settings::load();
+  require_any(settings.devices, "the setting `devices`");
+  if (!settings.key_file.empty()) psp::read_key_file(settings.key_file);
 
   add_preload(environment);
   environment["RDMAV_DRIVERS"] = with_entry("RDMAV_DRIVERS", library_folder() / "libmetaroce");

@@ -126,6 +126,7 @@ std::string to_json(std::span<const Echoes> planes) {
                                         {"received", plane.round_trips.size()},
                                         {"refused", plane.refused},
                                         {"error_state", static_cast<int>(plane.error)}});
+    if (plane.mismatch) json["mismatch"] = describe(*plane.mismatch);
     if (plane.round_trips.empty()) continue;
     json["rtt_ns"] = {{"min", plane.round_trips.front().count()},
                       {"median", plane.median().count()},

@@ -13,6 +13,7 @@ core::Duration from_seconds(double seconds) { return core::Duration(static_cast<
 
 std::string remark_on(const Echoes& plane, bool asked_a_qp) {
   if (plane.refused == plane.sent) return "this host cannot send it: no route, or beyond the MTU";
+  if (plane.mismatch) return describe(*plane.mismatch);
   if (plane.round_trips.empty()) return "no answer";
   if (!asked_a_qp) return "-";
   return plane.error == wire::EchoError::none ? "the QP is ready"
@@ -32,7 +33,8 @@ void print(std::span<const Echoes> planes, bool asked_a_qp) {
                silent ? "-" : microseconds(plane.round_trips.back()), remark_on(plane, asked_a_qp)});
   }
   fmt::print("{}", table.to_lines());
-  if (std::ranges::all_of(planes, [](const Echoes& plane) { return plane.round_trips.empty(); })) {
+  if (std::ranges::all_of(planes,
+                          [](const Echoes& plane) { return plane.round_trips.empty() && !plane.mismatch; })) {
     fmt::print("A host answers only while it runs a MetaRoCE program, such as `metaroce ping --serve`.\n");
   }
 }

@@ -38,6 +38,7 @@ for backoff = 0, 31 do statuses[0x20 + backoff], statuses[0x40 + backoff] = "HRN
 -- Those from 0x8000 on are metaroce's own, for UD QPs, connection management and the handshake.
 local control_types = {
   [0] = "Echo", [1] = "Echo response", [0x8000] = "Datagram", [0x8001] = "Datagram returned", [0x8002] = "Hello reply",
+  [0x8003] = "Keying",
 }
 local control_headers = { [0] = "echo", [1] = "echo", [0x8000] = "datagram", [0x8001] = "datagram" }
 local echo_errors = {
@@ -48,6 +49,10 @@ local echo_errors = {
 -- A header is its title, its size, and its fields: { filter name, label, offset, bytes, mask, hex or names }.
 local HEX = "hex"
 local headers = {
+  psp = { "PSP header", 16,
+    { "psp.next_header", "Next header", 0, 1 }, { "psp.length", "Header length", 1, 1 },
+    { "psp.crypt_offset", "Crypt offset", 2, 1, 0x3F }, { "psp.version", "Version", 3, 1, 0x3C },
+    { "psp.spi", "SPI", 4, 4, nil, HEX }, { "psp.iv", "IV", 8, 8, nil, HEX } },
   esun = { "ESUN", 4,
     { "esun.revision", "Revision", 0, 1, 0xC0 }, { "esun.label_valid", "Flow label valid", 0, 1, 0x20 },
     { "esun.cos", "Class of service", 0, 1, 0x1C }, { "esun.ecn", "ECN", 0, 1, 0x03 },
@@ -280,10 +285,25 @@ local function add_batch(tvb, pinfo, root, start, has_mcrc)
   return #raw
 end
 
+-- The packets of a batch begin alike, up to the IV's counter.
+local function add_psp(tvb, pinfo, root)
+  local raw, at, count = tvb:raw(), 0, 0
+  while at + 16 <= #raw do
+    local stop = (raw:find(raw:sub(1, 9), at + 33, true) or #raw + 1) - 1
+    local tree = root:add(proto, tvb(at, stop - at))
+    add_header(tree, tvb, at, headers.psp, {})
+    at, count = stop, count + 1
+  end
+  pinfo.cols.protocol = "MetaRoCE"
+  pinfo.cols.info = string.format("PSP SPI=0x%08x", tvb(4, 4):uint()) .. (count > 1 and " and " .. count - 1 .. " more" or "")
+  return #raw
+end
+
 local ETHERNET, ESUN = 0x88B6, 0xFC0E
 
 function proto.dissector(tvb, pinfo, root)
   local framing = pinfo.port_type == 0 and pinfo.match_uint
+  if not framing and tvb:len() >= 16 and tvb(0, 1):uint() == 253 then return add_psp(tvb, pinfo, root) end
   return add_batch(tvb, pinfo, root, framing == ESUN and 4 or 0, framing ~= ETHERNET)
 end
 

@@ -56,8 +56,14 @@
   X(plane_failures, "Planes found to pass nothing") \
   X(datagrams_sent, "UD messages sent") \
   X(datagrams_received, "UD messages received") \
+  X(handshakes, "Pairs of PSP associations agreed") \
+  X(handshakes_refused, "Handshakes that failed for a wrong key") \
   X(drop_truncated, "Packets shorter than their opcode allows") \
   X(drop_bad_mcrc, "Packets with a wrong mCRC") \
+  X(drop_unprotected, "Packets without PSP, where there is a key") \
+  X(drop_unknown_spi, "PSP packets of an association that this process does not have") \
+  X(drop_bad_icv, "PSP packets that are damaged or forged") \
+  X(drop_replayed, "PSP packets that had arrived already, or are too old to tell") \
   X(drop_foreign_opcode, "Packets of another transport") \
   X(drop_bad_version, "Packets with a version other than 0") \
   X(drop_unknown_qp, "Packets for a QP that does not exist or is not ready") \

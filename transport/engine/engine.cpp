@@ -88,7 +88,7 @@ void Engine::set_timer(Endpoint& endpoint, Time time) {
 }
 
 void Engine::expire(Time horizon, Time now) {
-  while (deadline() <= horizon) {
+  while (first_timer() <= horizon) {
     Endpoint& endpoint = *timers_.begin()->second;
     set_timer(endpoint, core::never);
     touch(endpoint);
@@ -114,6 +114,7 @@ void Engine::serve(Endpoint& endpoint, Time now, core::Allowance allowance) {
 }
 
 void Engine::settle(Time now) {
+  port_.serve_protection(now, counters_);
   while (Endpoint* const endpoint = touched_.front()) {
     serve(*endpoint, now, {0, Scheduler::may_repair(*endpoint)});
     touched_.remove(endpoint->touched_);

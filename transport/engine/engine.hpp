@@ -54,9 +54,9 @@ class Engine {
   // Gives the next endpoint in line its turn. False: there is none.
   bool give_turn(Time now);
 
-  bool is_settled() const { return touched_.empty(); }
+  bool is_settled() const { return touched_.empty() && port_.protection().deadline() != Time{}; }
   bool has_turns() const { return !scheduler_.is_idle(); }
-  Time deadline() const { return timers_.empty() ? core::never : timers_.begin()->first; }
+  Time deadline() const { return std::min(first_timer(), port_.protection().deadline()); }
   // Whether the endpoint that was served last keeps an ack for its program's answer.
   bool holds_ack() const { return holds_ack_; }
 
@@ -68,6 +68,7 @@ class Engine {
   const core::Counters& counters() const { return counters_; }
 
  private:
+  Time first_timer() const { return timers_.empty() ? core::never : timers_.begin()->first; }
   uint32_t qp_of(wire::Bytes packet) const;
   void open(const link::Batch& run, Time now);
   void deliver(uint32_t qp, const core::Arrival& arrival, Time now);

@@ -11,7 +11,7 @@
 namespace metaroce::link {
 
 // With the largest path MTU (§10.5), all headers and protection.
-constexpr size_t largest_packet = 8192 + 56;
+constexpr size_t largest_packet = 8192 + 84;
 
 // Packets on one route. All but the last are `stride` bytes long.
 struct Batch {

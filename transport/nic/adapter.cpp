@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "transport/nic/controllers.hpp"
+#include "transport/nic/links.hpp"
 #include "transport/os/guard.hpp"
 #include "transport/os/system.hpp"
 
@@ -91,7 +92,8 @@ Adapter::Adapter(settings::Settings settings)
       monitor_(monitor::Monitor::of_process(settings_)),
       group_(settings_.udp_port),
       watcher_({settings_.devices, settings_.planes, settings_.framing()}),
-      ports_(std::make_shared<Ports>(Ports{watcher_.current(), settings_.drained})),
+      ports_(
+          std::make_shared<Ports>(Ports{watcher_.current(), settings_.drained, protection_size(settings_)})),
       announced_(ports_),
       wanted_workers_(std::min(threads_for(settings_), max_workers)) {
   find_controller(settings_.profile.controller);
@@ -110,7 +112,7 @@ Adapter::Adapter(settings::Settings settings)
   add_worker(std::move(first));
   watcher_.start([this](const netdev::Snapshot& snapshot) {
     const std::lock_guard held(mutex_);
-    publish({snapshot, ports_->drained});
+    publish({snapshot, ports_->drained, ports_->protection_size});
   });
 }
 

@@ -86,7 +86,8 @@ Status DatagramQp::send(const Send& message, Time now, core::Output& output) {
   if (request.status != Status::success) return request.status;
   const Ports& ports = worker_.shard().ports();
   const netdev::Interface* const interface = ports.find(nic.index, nic.interface);
-  const uint32_t mtu = bytes_of(interface != nullptr ? active_mtu(*interface) : IBV_MTU_4096);
+  const uint32_t mtu = bytes_of(
+      interface != nullptr ? active_mtu(*interface, worker_.shard().ports().protection_size) : IBV_MTU_4096);
   if (list.length() + inline_data.size() > mtu) return Status::local_length;
   payload_.resize(list.length());
   if (!gather(list, 0, {.payload = payload_})) return Status::local_protection;

@@ -9,7 +9,9 @@
 #include "transport/link/ethernet/ethernet_link.hpp"
 #include "transport/link/memory/memory_link.hpp"
 #include "transport/netdev/interfaces.hpp"
+#include "transport/protection/mcrc.hpp"
 #include "transport/protection/plain.hpp"
+#include "transport/psp/options.hpp"
 
 namespace metaroce::nic {
 namespace {
@@ -21,14 +23,14 @@ std::string own_folder() {
 }
 
 // It is never unloaded, since DPDK's threads run for as long as the process.
-const link::dpdk::Module& load_dpdk(const std::string& libraries) {
-  const std::string file = libraries + "/metaroce/libmetaroce-dpdk.so";
+template <class Module>
+const Module& load(const std::string& libraries, const std::string& name, const std::string& what,
+                   const char* cure) {
+  const std::string file =
+      (libraries.empty() ? own_folder() : libraries) + "/metaroce/libmetaroce-" + name + ".so";
   void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    throw os::Error(ENOENT, std::string("cannot load the DPDK link: ") + dlerror() +
-                                "; install metaroce-dpdk, or build again with libdpdk-dev installed");
-  }
-  const auto* const module = static_cast<const link::dpdk::Module*>(dlsym(library, "metaroce_dpdk"));
+  if (library == nullptr) throw os::Error(ENOENT, "cannot load " + what + ": " + dlerror() + "; " + cure);
+  const auto* const module = static_cast<const Module*>(dlsym(library, ("metaroce_" + name).c_str()));
   if (module == nullptr || std::strcmp(module->version, METAROCE_VERSION) != 0) {
     throw os::Error(ENOEXEC, file + " is not of metaroce " METAROCE_VERSION "; install the one that is");
   }
@@ -45,14 +47,32 @@ std::unique_ptr<link::Link> make_link(const settings::Settings& settings, const 
     return link::with_memory_link(std::move(udp), slot);
   }
   if (settings.link != "dpdk") return link::make_ethernet_link(settings.framing(), slot.index);
-  return load_dpdk(libraries.empty() ? own_folder() : libraries)
+  return load<link::dpdk::Module>(libraries, "dpdk", "the DPDK link",
+                                  "install metaroce-dpdk, or build again with libdpdk-dev installed")
       .make_link({settings.dpdk_ports, settings.dpdk_options, settings.devices,
                   static_cast<uint16_t>(settings.udp_port), settings.source_ports},
                  netdev::list_interfaces(netdev::Speeds::skip));
 }
 
-std::unique_ptr<protection::Protection> make_protection(const settings::Settings& settings) {
-  return std::make_unique<protection::Plain>(wire::has_mcrc(settings.framing()));
+std::unique_ptr<protection::Protection> make_protection(const settings::Settings& settings,
+                                                        const link::Slot& slot,
+                                                        const monitor::Monitor* monitor,
+                                                        const std::string& libraries) {
+  if (settings.key_file.empty())
+    return std::make_unique<protection::Plain>(wire::has_mcrc(settings.framing()));
+  psp::Options options{settings.key_file, slot.index, settings.key_lifetime};
+  if (monitor != nullptr)
+    options.log = [monitor](const std::string& line) { monitor->log()("%s", line.c_str()); };
+  if (!settings.key_log.empty()) {
+    options.key_log = [file = std::make_shared<monitor::OutputFile>("key_log", settings.key_log)](
+                          const std::string& line) { file->write(line); };
+  }
+  return load<psp::Module>(libraries, "psp", "PSP", "install GnuTLS").make(options);
+}
+
+uint32_t protection_size(const settings::Settings& settings) {
+  if (!settings.key_file.empty()) return psp::overhead;
+  return wire::has_mcrc(settings.framing()) ? protection::mcrc_size : 0;
 }
 
 }  // namespace metaroce::nic

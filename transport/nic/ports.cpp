@@ -5,18 +5,16 @@
 
 #include "transport/core/work.hpp"
 #include "transport/metaroce/packets.hpp"
-#include "transport/protection/mcrc.hpp"
 #include "transport/wire/planes.hpp"
 
 namespace metaroce::nic {
 namespace {
 
 // The link MTU that a path MTU needs.
-uint32_t with_headers(uint32_t mtu, const netdev::Interface& interface, bool is_v4) {
+uint32_t with_headers(uint32_t sealed_payload, const netdev::Interface& interface, bool is_v4) {
   constexpr uint32_t udp_over_v4 = 28, udp_over_v6 = 48;
   const wire::Framing framing = interface.framing;
-  const uint32_t packet =
-      mtu + protocol::format.max_headers + (wire::has_mcrc(framing) ? protection::mcrc_size : 0);
+  const uint32_t packet = sealed_payload + protocol::format.max_headers;
   if (framing == wire::Framing::udp) return packet + (is_v4 ? udp_over_v4 : udp_over_v6);
   return packet + wire::header_size(framing) - wire::ethernet_header_size;
 }
@@ -67,7 +65,7 @@ bool Ports::carries(const wire::Path& path, uint32_t mtu) const {
   const netdev::Interface* const interface = owner(path.local, path.interface);
   const bool stays_here = owner(path.remote, path.interface) != nullptr;
   return interface == nullptr || stays_here ||
-         with_headers(mtu, *interface, path.local.is_v4()) <= interface->mtu;
+         with_headers(mtu + protection_size, *interface, path.local.is_v4()) <= interface->mtu;
 }
 
 uint32_t Ports::top_speed_mbps() const {
@@ -77,22 +75,23 @@ uint32_t Ports::top_speed_mbps() const {
   return top;
 }
 
-ibv_mtu active_mtu(const netdev::Interface& interface) {
+ibv_mtu active_mtu(const netdev::Interface& interface, uint32_t protection_size) {
   int mtu = IBV_MTU_4096;
-  while (mtu > IBV_MTU_256 && with_headers(bytes_of(mtu), interface, false) > interface.mtu) --mtu;
+  while (mtu > IBV_MTU_256 && with_headers(bytes_of(mtu) + protection_size, interface, false) > interface.mtu)
+    --mtu;
   return static_cast<ibv_mtu>(mtu);
 }
 
-ibv_port_attr describe(const netdev::Interface* interface, size_t planes) {
+ibv_port_attr Ports::describe(const netdev::Interface* interface, size_t plane_count) const {
   constexpr uint8_t polling = 2, disabled = 3, link_up = 5;
   const netdev::Interface gone;
   if (interface == nullptr) interface = &gone;
   const uint64_t mbps =
-      interface->speed_mbps != 0 ? interface->speed_mbps * std::max<size_t>(planes, 1) : software_mbps;
+      interface->speed_mbps != 0 ? interface->speed_mbps * std::max<size_t>(plane_count, 1) : software_mbps;
   Speed speed = speeds.front();
   for (const Speed& faster : speeds) speed = faster.mbps <= mbps ? faster : speed;
 
-  const ibv_mtu mtu = active_mtu(*interface);
+  const ibv_mtu mtu = active_mtu(*interface, protection_size);
   return {.state = interface->carrier ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
           .max_mtu = IBV_MTU_4096,
           .active_mtu = mtu,

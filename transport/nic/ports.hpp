@@ -12,6 +12,7 @@ namespace metaroce::nic {
 
 struct Ports : netdev::Snapshot {
   std::vector<wire::Prefix> drained;
+  uint32_t protection_size = 0;
 
   // A device's interface: the one with this index, whatever it is called now, or else its namesake.
   const netdev::Interface* find(int index, std::string_view name) const;
@@ -25,11 +26,11 @@ struct Ports : netdev::Snapshot {
   bool carries(const wire::Path& path, uint32_t mtu) const;
   // That of the fastest real link; 0 if all are virtual.
   uint32_t top_speed_mbps() const;
+  ibv_port_attr describe(const netdev::Interface* interface, size_t plane_count) const;
 };
 
 constexpr uint32_t bytes_of(int path_mtu) { return 128U << path_mtu; }
 // The largest that does not fragment, up to 4096.
-ibv_mtu active_mtu(const netdev::Interface& interface);
-ibv_port_attr describe(const netdev::Interface* interface, size_t planes);
+ibv_mtu active_mtu(const netdev::Interface& interface, uint32_t protection_size);
 
 }  // namespace metaroce::nic

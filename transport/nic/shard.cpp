@@ -20,11 +20,17 @@ Shard::Shard(const settings::Settings& settings, const link::Slot& slot)
       slot_(slot),
       numbers_(slot.group->port(), slot.index, slot.group->statuses()[slot.index].ledger_file),
       link_(monitor_.tap(link::with_faults(make_link(settings, slot), settings.inject), slot.group->port())),
-      protection_(make_protection(settings)),
+      protection_(make_protection(settings, slot, &monitor_)),
       port_(*link_, *protection_, wire::least_packet(link_->framing())),
       engine_(protocol::format, port_, *this, turn),
       meter_(*slot.group, slot.index, settings.receive_rate_gbps) {
   nic_.hides_padding = link_->framing() != wire::Framing::ethernet;
+  nic_.protection_size = protection_->seal().overhead;
+  protection_->on_mismatch = [this](const wire::Address& peer, protection::Mismatch mismatch) {
+    if (!log() || now() - complained_at_ < std::chrono::seconds(1)) return;
+    complained_at_ = now();
+    log()("nothing passes to or from %s: %s", peer.to_string().c_str(), describe(mismatch));
+  };
   std::random_device random;
   nic_.next_nonce = uint64_t{random()} << 32 | random();
 }

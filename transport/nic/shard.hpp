@@ -38,6 +38,8 @@ class Shard final : private engine::Strays {
   void touch(Endpoint& endpoint) { engine_.touch(endpoint); }
   // Takes in what has arrived.
   Intake receive();
+  // The one call that needs no lock.
+  void refresh_keys() { protection_->refresh(now()); }
   void flush() { port_.flush(); }
 
   void set_ports(std::shared_ptr<const Ports> ports);
@@ -69,6 +71,7 @@ class Shard final : private engine::Strays {
   std::multimap<const Endpoint*, uint32_t> services_;
   std::map<std::string, core::Counters> removed_;  // Of endpoints that are gone, by interface.
   RateMeter meter_;
+  Time complained_at_;
 };
 
 }  // namespace metaroce::nic

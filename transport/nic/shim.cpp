@@ -63,8 +63,8 @@ void close_nic(Nic* nic) {
 
 int query_port(Nic* nic, ibv_port_attr* port, size_t) {
   return on(*nic, [&] {
-    *port = describe(nic->adapter->ports()->find(nic->index, nic->interface),
-                     nic->adapter->settings().planes.size());
+    const auto ports = nic->adapter->ports();
+    *port = ports->describe(ports->find(nic->index, nic->interface), nic->adapter->settings().planes.size());
   });
 }
 

@@ -79,6 +79,7 @@ Intake Worker::step(bool receives) {
 
 // Returns false if the thread is to end.
 bool Worker::wake() {
+  shard_.refresh_keys();
   const auto held = lock();
   if (is_stopping_) return false;
   if (const Time time = now(); poll_mode_.is_polled() && poll_mode_.has_left(time)) {
@@ -114,7 +115,7 @@ void Worker::set_timer(Time time) {
     thread_.wake_by(time + PollMode::check_interval, time);
   } else {
     const bool may_sleep = !has_work() && shard_.link().may_sleep();
-    thread_.wake_by(may_sleep ? std::min(engine_.deadline(), trim_at_) : time, time);
+    thread_.wake_by(may_sleep ? std::max(std::min(engine_.deadline(), trim_at_), time) : time, time);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "transport/protection/plain.hpp"
 
+#include "transport/protection/keying.hpp"
 #include "transport/protection/mcrc.hpp"
 
 namespace metaroce::protection {
@@ -14,9 +15,7 @@ std::span<std::byte> with_trailer(std::span<std::byte> packet) {
 
 }  // namespace
 
-Seal Plain::seal_for(const link::Destination& /*to*/) {
-  return has_mcrc_ ? Seal{this, {0, mcrc_size}} : Seal{};
-}
+Seal Plain::seal() { return has_mcrc_ ? Seal{this, mcrc_size} : Seal{}; }
 
 void Plain::seal(std::span<std::byte> packet) { protection::seal(with_trailer(packet)); }
 
@@ -33,6 +32,7 @@ std::span<const wire::Bytes> Plain::open(const link::Batch& batch, core::Counter
       ++counters.drop_truncated;
     } else if (is_intact(sealed)) {
       opened_[count++] = sealed.first(sealed.size() - mcrc_size);
+      if (Keying::read(opened_[count - 1])) on_mismatch(batch.route.path.remote, Mismatch::peer_needs_key);
     } else {
       ++counters.drop_bad_mcrc;
     }

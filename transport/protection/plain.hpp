@@ -11,7 +11,7 @@ class Plain final : public Protection, private core::Sealer {
  public:
   explicit Plain(bool has_mcrc = true) : has_mcrc_(has_mcrc) {}
 
-  Seal seal_for(const link::Destination& to) override;
+  Seal seal() override;
   std::span<const wire::Bytes> open(const link::Batch& batch, core::Counters& counters) override;
 
  private:

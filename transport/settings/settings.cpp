@@ -71,6 +71,15 @@ void check(const core::Profile& profile, const Origins& origins) {
       "rto_min (" + shown(profile.rto_min) + ") must not exceed rto_max (" + shown(profile.rto_max) + ")");
 }
 
+void check_encryption(const Settings& settings, const std::string& origin) {
+  if (settings.link != "udp")
+    throw fault_at(origin, "the link \"" + settings.link + "\" cannot encrypt; use \"udp\"");
+  for (const auto& [top, beneath] : settings.backends) {
+    if (const std::string& sender = beneath.empty() ? top : beneath; sender != "software")
+      throw fault_at(origin, "the back end " + excerpt(sender) + " cannot encrypt; use \"software\"");
+  }
+}
+
 std::vector<Assignment> read_environment() {
   std::vector<Assignment> assignments;
   if (getauxval(AT_SECURE) != 0) return assignments;
@@ -102,6 +111,7 @@ struct Loader {
       if (clears || !given.value.text.empty()) assign_at_top(given);
     }
     check(settings.profile, origins[""]);
+    if (!settings.key_file.empty()) check_encryption(settings, origins[""].at("key_file"));
     for (const Section& section : file.profiles) add_profile(section, environment);
   }
 

@@ -45,6 +45,9 @@ struct Settings {
   std::vector<wire::Prefix> planes;
   std::vector<wire::Prefix> drained;  // Local addresses that receive but do not send.
   uint32_t receive_rate_gbps = 0;     // What rate hints share out. 0: measured.
+  std::string key_file;               // Empty: packets go in the clear.
+  core::Duration key_lifetime = std::chrono::hours(1);
+  std::string key_log;
   metaroce::link::Faults inject;
   std::string capture;  // A pcapng file of the process's packets.
   std::string log;      // A file for changes of state, or "stderr".

@@ -1,7 +1,7 @@
 """Every row, in the order in which they run."""
 
-from metaroce.bench.rows import backends, churn, collectives, congestion, foreign, links, loss, paths
-from metaroce.bench.rows import scale, speed
+from metaroce.bench.rows import backends, churn, collectives, congestion, encryption, foreign, links
+from metaroce.bench.rows import loss, paths, scale, speed
 
-MODULES = (speed, backends, links, loss, paths, scale, churn, congestion, foreign, collectives)
+MODULES = (speed, encryption, backends, links, loss, paths, scale, churn, congestion, foreign, collectives)
 ROWS = {row.name: row for module in MODULES for row in module.ROWS}

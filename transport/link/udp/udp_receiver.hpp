@@ -35,7 +35,8 @@ class UdpReceiver {
     bool was_handed_on = false;
     int arrival = 0;  // The interface that it came by.
     alignas(cmsghdr) std::array<std::byte, 192> control;
-    alignas(64) std::array<std::byte, 65536> bytes;
+    // Some processors copy three times as slowly to a place just past the source's offset in its page.
+    alignas(4096) std::array<std::byte, 65536> bytes;
   };
 
   void arm(size_t index);
