@@ -20,6 +20,15 @@ function(metaroce_helper name component)
   install(TARGETS ${name} DESTINATION libexec/metaroce COMPONENT ${component})
 endfunction()
 
+# Public headers, which the build tree has too.
+function(metaroce_headers)
+  foreach(header IN LISTS ARGN)
+    get_filename_component(name ${header} NAME)
+    configure_file(${header} ${PROJECT_BINARY_DIR}/include/${name} COPYONLY)
+  endforeach()
+  install(FILES ${ARGN} TYPE INCLUDE COMPONENT development)
+endfunction()
+
 # NAME.pc, which finds the prefix from its own place.
 function(metaroce_pkgconfig name)
   cmake_parse_arguments(ARG "" "DESCRIPTION" "REQUIRES;LIBS" ${ARGN})

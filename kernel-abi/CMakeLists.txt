@@ -10,7 +10,7 @@ add_library(metaroce_kernel_model STATIC
   discovery.cpp
   tree.cpp
 )
-target_link_libraries(metaroce_kernel_model PUBLIC metaroce_shim_loader metaroce_wire)
+target_link_libraries(metaroce_kernel_model PUBLIC metaroce_shim_loader metaroce_netdev)
 
 add_library(metaroce-kernel-abi MODULE
   backends.cpp

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "shim/loader.hpp"
+#include "transport/netdev/device_name.hpp"
 #include "transport/netdev/interfaces.hpp"
 
 namespace metaroce::kernel_abi {
 
 constexpr size_t gid_table_length = 32;
-constexpr char device_prefix[] = "metaroce_";
 
 struct Backend {
   bool is_built_in() const { return file == shim::built_in; }
@@ -27,11 +27,12 @@ struct Device {
   std::array<uint8_t, 8> guid{};
   std::array<wire::Address, gid_table_length> gids{};  // An unused entry is all zeros.
   Backend backend;
+  size_t planes = 0;
   std::string beneath;      // The name of the device that this one is stacked on.
   bool is_beneath = false;  // Another is stacked on this one.
 
   std::string name() const {
-    return device_prefix + interface.name + (is_beneath ? std::string("_") + backend.ops.name : "");
+    return netdev::device_name(interface.name) + (is_beneath ? std::string("_") + backend.ops.name : "");
   }
   shim::Binding binding() const { return {backend.file, interface.name, beneath}; }
   std::optional<uint8_t> gid_index(const wire::Address& address) const;

@@ -19,12 +19,16 @@ settings::Settings settings_or_defaults() {
 
 struct Host {
   explicit Host(const settings::Settings& settings = settings_or_defaults())
-      : table(settings.devices), backends(settings.backends), framing(settings.framing()) {}
+      : table(settings.devices),
+        backends(settings.backends),
+        framing(settings.framing()),
+        planes(settings.planes.size()) {}
 
   std::mutex mutex;
   DeviceTable table;
   Backends backends;
   wire::Framing framing;
+  size_t planes;
 };
 
 // A back end may look at the kernel's devices while it is loaded or probes, and then sees none of ours.
@@ -44,7 +48,9 @@ std::vector<Device> current_devices() {
   Host& host = per_process<Host>();
   const std::lock_guard lock(host.mutex);
   const auto interfaces = netdev::list_interfaces(netdev::Speeds::skip, host.framing);
-  return host.backends.assign(host.table.update(interfaces, netdev::default_route_interface));
+  auto devices = host.backends.assign(host.table.update(interfaces, netdev::default_route_interface));
+  for (Device& device : devices) device.planes = host.planes;
+  return devices;
 }
 
 }  // namespace metaroce::kernel_abi

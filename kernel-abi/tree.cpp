@@ -1,10 +1,12 @@
 #include "kernel-abi/tree.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <string_view>
 
 #include "kernel-abi/entries.hpp"
 #include "transport/monitor/report.hpp"
+#include "transport/netdev/port_speed.hpp"
 
 namespace metaroce::kernel_abi {
 namespace {
@@ -61,6 +63,19 @@ std::string in_groups(std::span<const uint8_t> bytes) {
   return text;
 }
 
+// Asking a driver for its speed can be slow, so it is done only when the file is read.
+std::string rate_of(const Device& device) {
+  const auto interfaces = netdev::list_interfaces(netdev::Speeds::ask);
+  const auto found = std::ranges::find(interfaces, device.interface.index, &netdev::Interface::index);
+  return netdev::port_speed(found != interfaces.end() ? *found : device.interface, device.planes).text;
+}
+
+std::string numa_node_of(const Device& device) {
+  int node = -1;
+  std::ifstream("/sys/class/net/" + device.interface.name + "/device/numa_node") >> node;
+  return std::to_string(node);
+}
+
 void describe_port(Finder& tree, const std::string& port, const Device& device) {
   if (!tree.enter(port)) return;
   const netdev::Interface& interface = device.interface;
@@ -69,7 +84,11 @@ void describe_port(Finder& tree, const std::string& port, const Device& device) 
                                   : interface.up    ? "2: Polling"
                                                     : "3: Disabled");
   tree.file(port + "/link_layer", "Ethernet");
-  tree.file(port + "/lid", "0x0");
+  tree.file(port + "/rate", tree.is_at(port + "/rate") ? rate_of(device) : "");
+  tree.file(port + "/cap_mask", "0x04010000");  // A connection manager, and GIDs that are IP addresses.
+  for (const char* name : {"/lid", "/sm_lid"}) tree.file(port + name, "0x0");
+  for (const char* name : {"/lid_mask_count", "/sm_sl"}) tree.file(port + name, "0");
+  tree.add(port + "/net/" + interface.name, Kind::folder);
   tree.file(port + "/pkeys/0", "0xffff");
   for (size_t i = 0; i < device.gids.size(); ++i) {
     const auto in = [&](const char* folder) { return port + folder + std::to_string(i); };
@@ -132,7 +151,8 @@ void describe(Finder& tree, const Device& device, CountersOf counters_of) {
   tree.file(root + "/sys_image_guid", in_groups(device.guid));
   tree.file(root + "/node_desc", "MetaRoCE on " + device.interface.name);
   tree.file(root + "/backend", device.binding().text());
-  tree.file(root + "/device/numa_node", "-1");
+  tree.file(root + "/hca_type", "MetaRoCE");
+  tree.file(root + "/device/numa_node", tree.is_at(root + "/device/numa_node") ? numa_node_of(device) : "");
   tree.add(root + "/device/net/" + device.interface.name, Kind::folder);
   tree.add(root + "/device/infiniband_verbs" + uverbs, Kind::folder);
   describe_port(tree, root + "/ports/1", device);

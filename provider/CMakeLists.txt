@@ -24,5 +24,5 @@ endforeach()
 
 install(TARGETS metaroce_provider LIBRARY NAMELINK_COMPONENT development)
 install(FILES metaroce.driver DESTINATION share/metaroce)
-install(FILES metarocedv.h ../transport/metaroce/metaroce_cc.h TYPE INCLUDE COMPONENT development)
+metaroce_headers(metarocedv.h ../transport/metaroce/metaroce_cc.h)
 metaroce_pkgconfig(libmetaroce DESCRIPTION "MetaRoCE direct verbs" REQUIRES libibverbs LIBS -lmetaroce)

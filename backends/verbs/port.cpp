@@ -38,7 +38,7 @@ std::string folder_of(const Port& port) {
 std::optional<Port> Port::of(const metaroce_shim_device& device) {
   if (device.beneath != nullptr) return Port{device.beneath};
   for (const std::string& name : names_in(devices)) {
-    if (name.starts_with("metaroce_")) continue;
+    if (name.starts_with("metaroce_") || name.starts_with("mroce")) continue;
     for (const std::string& number : names_in(devices + name + "/ports")) {
       Port port{name, static_cast<uint8_t>(std::strtoul(number.c_str(), nullptr, 10))};
       if (word_in(folder_of(port) + "/gid_attrs/ndevs/0") == device.interface) return port;

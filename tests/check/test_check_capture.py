@@ -10,7 +10,7 @@ import samples
 from samples import ack, data, ethernet, frames, ip, piece, save, wire
 
 from metaroce.check.cli import main
-from metaroce.check.codec import encode
+from metaroce.check.codec import encode, seal
 
 GOOD = [data(0), ack(0), data(1), ack(1)]
 BAD = data(2, una=3)
@@ -139,3 +139,20 @@ def test_random_damage_is_only_ever_reported(check, tmp_path):
         contents.append(bytes(frame))
     status, packets, _, _ = check(save(tmp_path / "c", contents))
     assert status == 1 and packets > 2000
+
+
+def psp(iv, header="fd010001 00020003", body=bytes(40)):
+    return bytes.fromhex(f"{header} {iv:016x}") + body
+
+
+@pytest.mark.parametrize("datagram, rules", [
+    (psp(2) + psp(3) + psp(1), []),
+    (psp(1, body=b"x" * 40), ["psp-iv"]),
+    (psp(2, "fd010000 00020003"), ["psp-header"]),
+    (psp(2, "fd010001 80000000"), ["psp-header"]),
+    (psp(2, body=bytes(27)), ["psp-short"]),
+    (seal(psp(2)), ["psp-mcrc"]),
+])
+def test_psp(check, tmp_path, datagram, rules):
+    _, _, found, _ = check(save(tmp_path / "c", [ethernet(ip(each)) for each in (psp(1), datagram)]))
+    assert [rule for _, _, rule in found] == rules

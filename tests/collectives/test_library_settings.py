@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 SUPPLIED = {
-    "UCX_TLS": "^tcp,sm",
+    "UCX_TLS": "^tcp",
     "OMPI_MCA_pml": "ucx",
     "OMPI_MCA_opal_common_ucx_devices": "any",
-    "NCCL_IB_HCA": "metaroce_",
+    "NCCL_IB_HCA": "metaroce_,mroce",
     "NCCL_NET_GDR_LEVEL": "LOC",
 }
 

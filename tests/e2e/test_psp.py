@@ -49,13 +49,14 @@ def counters(scratch):
     ({}, ["ibv_ud_pingpong", "-g", "0", "-c", "-n", "50"]),
     ({"planes": 2, "loss": 0.05}, ["ib_read_bw", "-F", "-n", "200", "-q", "4"]),
 ])
-def test_every_packet_is_encrypted(make_fabric, run_pair, keygen, scratch, options, argv):
+def test_every_packet_is_encrypted(make_fabric, metaroce, run_pair, keygen, scratch, options, argv):
     fabric = make_fabric(**options)
     env = keygen() | {"METAROCE_CAPTURE": "wire.pcapng", "METAROCE_PLANES": fabric.prefixes()}
     run_pair(fabric, argv, env=env)
     packets = datagrams(scratch / "wire.pcapng")
     assert sum(packet[0] == 253 for packet in packets) > 100
     assert all(packet[0] == 253 or packet[28:32] == b"PSPk" for packet in packets)
+    subprocess.run([metaroce, "check", "--capture", scratch / "wire.pcapng"], check=True)
 
 
 def test_rdma_cm_finds_a_listener_among_several_processes(fabric, metaroce, keygen, wait_for_rping):

@@ -128,6 +128,16 @@ TEST_CASE("A variable overrides the file, in profiles too, and each value knows 
   CHECK(origins[".tx_flows"] == "default");
 }
 
+TEST_CASE("A choice may be in any letter case, and a share may be a percentage") {
+  const Given given("link = \"ESUN\"\nbeta = \"25%\"\n",
+                    {{"METAROCE_INJECT_LOSS", "1 %"}, {"METAROCE_SACK_MODE", "Off"}});
+  const Settings settings = load();
+  CHECK(settings.link == "esun");
+  CHECK(settings.profile.beta == 0.25);
+  CHECK(settings.inject.loss == 0.01);
+  CHECK(settings.profile.sack_mode == core::SackMode::off);
+}
+
 TEST_CASE("METAROCE_CONFIG names the file, which must then be there") {
   CHECK(fault("nonsense", {{"METAROCE_CONFIG", "/dev/null"}}).empty());
   CHECK(fault("", {{"METAROCE_CONFIG", "/no/such"}}) ==

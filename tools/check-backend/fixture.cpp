@@ -11,6 +11,8 @@
 #include <system_error>
 #include <thread>
 
+#include "transport/netdev/device_name.hpp"
+
 namespace metaroce::test {
 namespace {
 
@@ -71,7 +73,7 @@ ibv_gid gid_of(const char* address) {
 }
 
 Device::Device(const std::string& interface)
-    : context(open_device("metaroce_" + interface)), pd(ibv_alloc_pd(context)) {
+    : context(open_device(netdev::device_name(interface))), pd(ibv_alloc_pd(context)) {
   succeed(ibv_query_device(context, &limits), "ibv_query_device");
   succeed(metarocedv_query_device(context, &extras, sizeof extras), "metarocedv_query_device");
 }

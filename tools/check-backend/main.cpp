@@ -31,7 +31,6 @@ namespace {
 
 enum Outcome { passed, failed, not_offered };
 
-constexpr std::string_view prefix = "metaroce_";
 constexpr unsigned time_limit = 5 * patience.count();
 
 // Empty if there is none.
@@ -89,12 +88,13 @@ int run_all(const std::string& only) {
   if (device.empty()) throw std::runtime_error("no back end takes an interface; see the setting `backends`");
   if (checks.empty()) throw std::runtime_error("no check's name holds '" + only + "'");
 
-  std::string backend;
+  std::string backend, interface;
+  std::ifstream("/sys/class/infiniband/" + device + "/ports/1/gid_attrs/ndevs/0") >> interface;
   std::getline(std::ifstream("/sys/class/infiniband/" + device + "/backend"), backend);
   std::printf("%s, on the back end %s\n", device.c_str(), backend.c_str());
   std::fflush(stdout);
   std::array<int, 3> counts{};
-  for (const Check& check : checks) ++counts.at(run_apart(check, device.substr(prefix.size())));
+  for (const Check& check : checks) ++counts.at(run_apart(check, interface));
   std::printf("%d passed, %d failed, %d not offered\n", counts[passed], counts[failed], counts[not_offered]);
   return counts[failed] == 0 ? 0 : 1;
 }

@@ -252,8 +252,8 @@ void datagrams(const Subject& subject) {
 }
 
 void counters(const Subject& subject) {
-  const std::string file =
-      "/sys/class/infiniband/metaroce_" + subject.interface + "/ports/1/counters/port_xmit_data";
+  const std::string file = std::string("/sys/class/infiniband/") + subject.context->device->name +
+                           "/ports/1/counters/port_xmit_data";
   const auto words_sent = [&] {
     uint64_t count = 0;
     EXPECT(std::ifstream(file) >> count);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <fstream>
 #include <set>
 
@@ -88,7 +89,8 @@ void check_offloads(const netdev::Interface& interface, Findings& findings) {
 void check_verbs(Findings& findings) {
   Environment environment = device_environment({});
   // The files of a job that is running are not ours to write to.
-  for (const char* name : {"METAROCE_CAPTURE", "METAROCE_LOG", "METAROCE_REPORT"}) environment[name] = "";
+  for (const char* name : {"METAROCE_CAPTURE", "METAROCE_KEY_LOG", "METAROCE_LOG", "METAROCE_REPORT"})
+    environment[name] = "";
   const auto lines = lines_of(prefix() / "libexec/metaroce/list-devices", environment);
   const auto complaint =
       std::ranges::find_if(lines, [](const auto& line) { return line.find(' ') != line.npos; });
@@ -104,11 +106,13 @@ void check_verbs(Findings& findings) {
 
 void check_limits(const settings::Settings& settings, Findings& findings) {
   constexpr int wanted = 4 << 20;
-  const os::Fd socket = link::open_udp_socket();
-  link::prepare_to_receive(socket.get());
-  // The kernel reports twice what it granted.
-  const int receive = os::get_option(socket.get(), SOL_SOCKET, SO_RCVBUF) / 2;
-  const int send = os::get_option(socket.get(), SOL_SOCKET, SO_SNDBUF) / 2;
+  // What an ordinary user gets, even if root asks. The kernel reports twice what it granted.
+  const os::Fd socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const auto granted = [&](int buffer) {
+    os::set_option(socket.get(), SOL_SOCKET, buffer, INT_MAX / 2);
+    return os::get_option(socket.get(), SOL_SOCKET, buffer) / 2;
+  };
+  const int receive = granted(SO_RCVBUF), send = granted(SO_SNDBUF);
   const std::string sizes = fmt::format("{} KiB to receive, {} KiB to send", receive >> 10, send >> 10);
   if (std::min(receive, send) >= wanted) {
     findings.push_back({ok, "socket buffers", sizes});

@@ -34,14 +34,14 @@ std::vector<Library> libraries() {
       {"",
        {"/etc/ucx/ucx.conf", home + "/ucx.conf", variable("UCX_CONFIG_DIR") + "/ucx.conf", "ucx.conf"},
        // Naming what is not wanted leaves the transports that copy to and from a GPU.
-       {{"UCX_TLS", "^tcp,sm"}}},
+       {{"UCX_TLS", "^tcp"}}},
       {"OMPI_MCA_",
        {home + "/.openmpi/mca-params.conf"},
        {{"pml", "ucx"}, {"osc", "ucx"}, {"opal_common_ucx_devices", "any", "pml_ucx_devices"}}},
       {"",
        {"/etc/nccl.conf", "/etc/rccl.conf", home + "/.nccl.conf", home + "/.rccl.conf",
         variable("NCCL_CONF_FILE")},
-       {{"NCCL_IB_HCA", "metaroce_"},
+       {{"NCCL_IB_HCA", "metaroce_,mroce"},
         // With a peer-memory module loaded they would hand us GPU memory, and not survive the refusal.
         {"NCCL_NET_GDR_LEVEL", "LOC"}}},
   };

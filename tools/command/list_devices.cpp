@@ -2,7 +2,8 @@
 #include <infiniband/verbs.h>
 
 #include <cstdio>
-#include <string_view>
+
+#include "transport/netdev/device_name.hpp"
 
 int main() {
   ibv_device** const devices = ibv_get_device_list(nullptr);
@@ -13,7 +14,7 @@ int main() {
   int status = 0;
   for (ibv_device** device = devices; *device != nullptr && status == 0; ++device) {
     const char* const name = ibv_get_device_name(*device);
-    if (!std::string_view(name).starts_with("metaroce_")) continue;
+    if (!metaroce::netdev::is_device_name(name)) continue;
     if (ibv_context* const context = ibv_open_device(*device)) {
       std::puts(name);
       ibv_close_device(context);

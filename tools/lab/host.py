@@ -29,7 +29,9 @@ class Host:
     def command(self, argv: Command, privileged: bool = False) -> list[str]:
         """A command line that runs `argv` here, in the same process. A privileged one may use raw sockets."""
         user = [] if privileged else self._drop_privileges
-        return [*self.node.enter, *user, "env", f"--chdir={self.directory}", "--", *map(str, argv)]
+        # UCX would take all hosts for one machine, and let them share memory.
+        ucx = "UCX_TLS=" + os.environ.get("UCX_TLS", "^tcp,sm")
+        return [*self.node.enter, *user, "env", f"--chdir={self.directory}", "--", ucx, *map(str, argv)]
 
     def start(self, argv: Command, env: Mapping[str, str] | None = None, privileged: bool = False) -> Process:
         """`env` adds to our own environment. The program ends with the fabric at the latest."""

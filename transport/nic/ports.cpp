@@ -5,6 +5,7 @@
 
 #include "transport/core/work.hpp"
 #include "transport/metaroce/packets.hpp"
+#include "transport/netdev/port_speed.hpp"
 #include "transport/wire/planes.hpp"
 
 namespace metaroce::nic {
@@ -18,24 +19,6 @@ uint32_t with_headers(uint32_t sealed_payload, const netdev::Interface& interfac
   if (framing == wire::Framing::udp) return packet + (is_v4 ? udp_over_v4 : udp_over_v6);
   return packet + wire::header_size(framing) - wire::ethernet_header_size;
 }
-
-// Verbs gives a speed as a number of lanes times the speed of one.
-struct Speed {
-  uint32_t mbps;
-  uint8_t width;
-  uint8_t lane;
-};
-constexpr auto speeds = std::to_array<Speed>({{2'500, 1, 1},
-                                              {10'000, 1, 4},
-                                              {25'000, 1, 32},
-                                              {40'000, 2, 4},
-                                              {50'000, 1, 64},
-                                              {100'000, 2, 32},
-                                              {200'000, 2, 64},
-                                              {400'000, 2, 128},
-                                              {800'000, 4, 128}});
-// For a virtual link, about what one thread moves.
-constexpr uint32_t software_mbps = 25'000;
 
 }  // namespace
 
@@ -86,11 +69,7 @@ ibv_port_attr Ports::describe(const netdev::Interface* interface, size_t plane_c
   constexpr uint8_t polling = 2, disabled = 3, link_up = 5;
   const netdev::Interface gone;
   if (interface == nullptr) interface = &gone;
-  const uint64_t mbps =
-      interface->speed_mbps != 0 ? interface->speed_mbps * std::max<size_t>(plane_count, 1) : software_mbps;
-  Speed speed = speeds.front();
-  for (const Speed& faster : speeds) speed = faster.mbps <= mbps ? faster : speed;
-
+  const netdev::PortSpeed speed = netdev::port_speed(*interface, plane_count);
   const ibv_mtu mtu = active_mtu(*interface, protection_size);
   return {.state = interface->carrier ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
           .max_mtu = IBV_MTU_4096,

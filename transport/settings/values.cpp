@@ -56,12 +56,17 @@ std::vector<std::string> items_of(std::string_view text, std::string_view separa
   return items;
 }
 
+std::string lower_case(std::string_view text) {
+  std::string word(trimmed(text));
+  for (char& c : word) c = c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+  return word;
+}
+
 }  // namespace
 
 std::optional<bool> Flag::read(const Written& written) const {
   if (written.form == Written::Form::list) return std::nullopt;
-  std::string word(trimmed(written.text));
-  for (char& c : word) c = c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+  const std::string word = lower_case(written.text);
   if (word == "true" || word == "1" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "0" || word == "no" || word == "off") return false;
   return std::nullopt;
@@ -87,7 +92,10 @@ std::string PowerOfTwo::allowed() const {
 }
 
 std::optional<double> Number::read(const Written& written) const {
-  const auto value = number_in(written.text);
+  const std::string_view text = trimmed(written.text);
+  const bool is_percentage = most <= 1 && text.ends_with('%');
+  auto value = number_in(text.substr(0, text.size() - (is_percentage ? 1 : 0)));
+  if (value && is_percentage) *value /= 100;
   if (written.form == Written::Form::list || !value || *value < least || *value > most) return std::nullopt;
   return value;
 }
@@ -112,7 +120,7 @@ std::string Time::allowed() const { return "a time from " + text_of(least) + " t
 
 std::optional<std::string> Word::read(const Written& written) const {
   if (written.form != Written::Form::text) return std::nullopt;
-  std::string word(trimmed(written.text));
+  std::string word = lower_case(written.text);
   if (std::ranges::count(words, word) != 0) return word;
   return or_path && word.find('/') != std::string::npos ? FileName().read(written) : std::nullopt;
 }

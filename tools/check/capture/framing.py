@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..codec import BASE, CRC_RESIDUE, is_sealed
 from ..packet import MTUS, Envelope
+from ..rules.psp import is_psp
 from .pcap import Frame, Unreadable
 
 IPV4, IPV6, ETHERNET, ESUN = 0x0800, 0x86DD, 0x88B6, 0xFC0E
@@ -123,7 +124,11 @@ def _checksum_ok(addresses: bytes, datagram: bytes, checksum: int) -> bool:
 
 def split(payload: bytes) -> list[bytes]:
     """A capture does not save the segment size of a GSO or GRO batch, but the mCRCs give it away."""
-    size = len(payload) if is_sealed(payload) else _segment_size(payload)
+    if is_psp(payload):
+        # The packets of a batch begin alike, up to the IV.
+        size = max(payload.find(payload[:8], 1), 0) or len(payload)
+    else:
+        size = len(payload) if is_sealed(payload) else _segment_size(payload)
     return [payload[at:at + size] for at in range(0, len(payload), size)] if size else [payload]
 
 

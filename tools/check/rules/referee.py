@@ -10,6 +10,7 @@ from . import single
 from .flow import Flow
 from .handshakes import Handshakes
 from .messages import Messages
+from .psp import Associations, is_psp
 from .single import Breach
 
 # Source and destination address, then source and destination QP. QP numbers alone repeat between hosts.
@@ -37,9 +38,12 @@ class Referee:
         self._directions: dict[Key, Direction] = {}
         self._echoes: dict[tuple[str, str, int], Control] = {}
         self._handshakes = Handshakes()
+        self._associations = Associations()
 
     def judge(self, wire: bytes, via: Envelope) -> tuple[Packet | None, list[Breach]]:
         """The packet in `wire`, if it has one, and the rules that it breaks."""
+        if is_psp(wire):
+            return None, list(self._associations.judge(wire, via))
         if via.framing != "ethernet":
             if not is_sealed(wire):
                 return None, [Breach("mcrc", "4.1", "the mCRC is wrong")]
