@@ -29,8 +29,9 @@ verbs_context* alloc_context(ibv_device* device, int command_fd, void*) {
   return library.whole(context);
 }
 
-constexpr std::array<verbs_match_ent, 2> names{
-    {{.modalias = "rdma_device:Nmetaroce_?*", .kind = verbs_match_modalias}}};
+constexpr std::array<verbs_match_ent, 3> names{
+    {{.modalias = "rdma_device:Nmetaroce_?*", .kind = verbs_match_modalias},
+     {.modalias = "rdma_device:Nmroce?*", .kind = verbs_match_modalias}}};
 
 constexpr verbs_device_ops driver{
     .name = "metaroce",

@@ -1,4 +1,4 @@
-// The plug: registers with libibverbs, and claims the devices named metaroce_<interface>.
+// The plug: registers with libibverbs, and claims our devices by their names.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -104,7 +104,7 @@ void Engine::serve(Endpoint& endpoint, Time now, core::Allowance allowance) {
   allowance.is_contended = Scheduler::is_contended(endpoint);
   transport.serve(now, port_, allowance);
   // The packets should not wait for the accounting.
-  if (allowance.packets != 0) port_.flush();
+  if (allowance.packets != 0 || touched_.size() == 1) port_.flush();
   endpoint.served();
   const core::Demand demand = transport.demand();
   holds_ack_ = demand.holds_ack;

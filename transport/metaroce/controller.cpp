@@ -27,11 +27,13 @@ Duration Controller::sample(Flow& flow, const wire::Ack& ack, Duration rtt) {
   return delay;
 }
 
-bool Controller::is_due(const Window& window, const Rtt& rtt) const {
+bool Controller::is_due(const Window& window, const Rtt& rtt, bool is_idle) const {
   if (algorithm_ == nullptr || min_rtt_ == Duration::max()) return false;
   const Duration since = context_.now - previous_;
   const bool is_asked = context_.now >= end_of(Duration(window.parameters.evaluate_at_ns), {});
-  return previous_ == Time{} || (since >= least_interval && (since >= rtt.smoothed || is_asked));
+  // A program that waits for each answer would pay for an evaluation in its latency, and gain nothing by it.
+  const Duration least = is_idle ? 10 * least_interval : least_interval;
+  return previous_ == Time{} || (since >= least && (since >= rtt.smoothed || is_asked));
 }
 
 void Controller::evaluate(Window& window, const Rtt& rtt, uint64_t backlog) {

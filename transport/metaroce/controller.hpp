@@ -19,7 +19,7 @@ class Controller {
   bool is_present() const { return algorithm_ != nullptr; }
   // Returns the delay of the packet that an ack answers.
   Duration sample(Flow& flow, const wire::Ack& ack, Duration rtt);
-  bool is_due(const Window& window, const Rtt& rtt) const;
+  bool is_due(const Window& window, const Rtt& rtt, bool is_idle) const;
   void evaluate(Window& window, const Rtt& rtt, uint64_t backlog);
 
  private:

@@ -44,7 +44,14 @@ bool Sender::is_ready(size_t outbox) const {
   return (responses || !is_held()) && tags_.all()[outbox / 2]->outbox(responses).ready();
 }
 
-std::optional<size_t> Sender::ready_outbox() const {
+bool Sender::has_outbox_ready() const {
+  return std::ranges::any_of(tags_.all(), [&](Tag* tag) {
+    return (!is_held() && tag->requester.ready()) || tag->outbox(true).ready();
+  });
+}
+
+// These two are inline because GCC returns an optional through memory, which stalls the processor.
+inline std::optional<size_t> Sender::ready_outbox() const {
   const size_t count = 2 * tags_.all().size();
   for (size_t i = 0, outbox = outbox_; i < count; ++i, ++outbox) {
     if (outbox >= count) outbox = 0;
@@ -69,7 +76,7 @@ uint32_t Sender::room(size_t index) const {
   return std::min(window - used, flow.tracker.room());
 }
 
-std::optional<size_t> Sender::open_flow() const {
+inline std::optional<size_t> Sender::open_flow() const {
   for (size_t i = 0, flow = flow_; i < flows_.size(); ++i, ++flow) {
     if (flow >= flows_.size()) flow = 0;
     if (room(flow) != 0) return flow;

@@ -59,7 +59,7 @@ class Sender {
 
  private:
   // sender.cpp
-  bool has_outbox_ready() const { return ready_outbox().has_value(); }
+  bool has_outbox_ready() const;
   std::optional<size_t> ready_outbox() const;
   bool is_ready(size_t outbox) const;
   uint32_t room(size_t flow) const;

@@ -174,7 +174,7 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt, Output& out
     context_.counters.count_round_trip(rtt);
   }
   window_.set_rate_hint(ack.rate_hint, rtt_.smoothed);
-  if (!window_.is_starting() && controller_.is_due(window_, rtt_)) {
+  if (!window_.is_starting() && controller_.is_due(window_, rtt_, !has_backlog && is_idle())) {
     context_.agreement.is_useful |= has_backlog;  // One of ours says when packets arrive.
     controller_.evaluate(window_, rtt_, backlog());
     adjust_pacer();

@@ -101,10 +101,10 @@ void Shard::set_ports(std::shared_ptr<const Ports> ports) {
   });
 }
 
-Intake Shard::receive() {
+Intake Shard::receive(Time& time) {
   const auto batches = link_->receive();
   if (batches.empty()) return {};
-  const Time start = now();
+  const Time start = time = now();
   nic_.rate_hint = meter_.hint(engine_, start);
   Intake intake{.waited = batches.back().waited};
   for (const link::Batch& batch : batches) {

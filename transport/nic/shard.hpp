@@ -36,8 +36,8 @@ class Shard final : private engine::Strays {
   void unbind_service(uint32_t service, const Endpoint& endpoint);
 
   void touch(Endpoint& endpoint) { engine_.touch(endpoint); }
-  // Takes in what has arrived.
-  Intake receive();
+  // Takes in what has arrived, if anything, and then moves `time` on.
+  Intake receive(Time& time);
   // The one call that needs no lock.
   void refresh_keys() { protection_->refresh(now()); }
   void flush() { port_.flush(); }

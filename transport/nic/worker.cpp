@@ -49,12 +49,12 @@ std::unique_lock<os::YieldingMutex> Worker::lock_with_number() {
   }
 }
 
-// One round of everything.
-Intake Worker::step(bool receives) {
+// One round of everything. Reading the clock is a good part of a small message's cost, so the caller does.
+Intake Worker::step(bool receives, Time time) {
   Intake received;
   try {
-    if (receives) received = shard_.receive();
-    const Time time = now();
+    if (receives) received = shard_.receive(time);
+    if (received.packets >= bulk_packets) time = now();
     // A timer must not go off for a packet whose ack still waits in the socket, as after this end could not
     // run.
     const Duration unread =
@@ -84,7 +84,7 @@ bool Worker::wake() {
   if (is_stopping_) return false;
   if (const Time time = now(); poll_mode_.is_polled() && poll_mode_.has_left(time)) {
     const bool had_work = has_work();
-    if (step(true).packets != 0 || had_work) poll_mode_.note_lapse(time);
+    if (step(true, time).packets != 0 || had_work) poll_mode_.note_lapse(time);
     set_polled(false);
   }
   if (!poll_mode_.is_polled()) work_while_busy();
@@ -95,7 +95,7 @@ bool Worker::wake() {
 void Worker::work_while_busy() {
   Time linger_until;
   for (size_t rounds = 1; !poll_mode_.is_polled() && !is_stopping_; ++rounds) {
-    const bool is_bulk = step(true).packets >= bulk_packets;
+    const bool is_bulk = step(true, now()).packets >= bulk_packets;
     if (is_bulk && poll_mode_.is_away(now())) linger_until = now() + linger;
     // Sleeping finds out whether more has come, and serves the other descriptors.
     if (rounds % 1024 == 0) return;
@@ -122,7 +122,7 @@ void Worker::set_timer(Time time) {
 // Sends what the program would otherwise have to come back for.
 void Worker::send_for_caller(Time time) {
   if (!poll_mode_.is_polled()) {
-    for (int i = 0; i < turns_in_call && has_work(); ++i) step(false);
+    for (int i = 0; i < turns_in_call && has_work(); ++i) step(false, now());
   }
   set_timer(time);
 }
@@ -138,7 +138,7 @@ void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
   const Time start = now();
   const bool is_spinning = insists || (!is_armed && poll_mode_.is_spinning(start));
   const bool had_work = has_work();
-  const bool is_idle = step(true).packets == 0 && !had_work;
+  const bool is_idle = step(true, start).packets == 0 && !had_work;
   const bool may_leave =
       filled.load(std::memory_order_relaxed) != 0 && !poll_mode_.is_trusted(start) && !engine_.holds_ack();
   const bool is_crowded = poll_mode_.is_crowded(start);
@@ -150,7 +150,7 @@ void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
   send_for_caller(start);
   posts_since_poll_ = 0;
 
-  const Time end = now();
+  const Time end = is_idle ? start : now();
   poll_mode_.note_call(end);
   if (!is_idle || !is_spinning) idle_since_ = end;
   if (!is_idle || is_armed || (!is_crowded && end - idle_since_ < yield_after)) return;
@@ -175,7 +175,7 @@ void Worker::end_post() {
       unsent_bytes_ < batch_bytes) {
     return poll_mode_.note_call(post_time_);
   }
-  step(false);
+  step(false, post_time_);
   send_for_caller(post_time_);
   poll_mode_.note_call(now());
 }
@@ -197,7 +197,7 @@ void Worker::wind_up() {
 
 void Worker::finish_call() {
   if (!has_work()) return;
-  step(false);
+  step(false, now());
   send_for_caller(now());
 }
 

@@ -54,7 +54,7 @@ class Worker {
   bool has_work() const { return !engine_.is_settled() || engine_.has_turns(); }
   bool wake();
   void work_while_busy();
-  Intake step(bool receives);
+  Intake step(bool receives, Time time);
   void send_for_caller(Time time);
   void set_polled(bool polled);
   void set_timer(Time time);

@@ -1,6 +1,7 @@
 #include "transport/link/memory/memory_link.hpp"
 
 #include <list>
+#include <optional>
 #include <random>
 
 #include "transport/link/batcher.hpp"
@@ -50,7 +51,8 @@ class MemoryLink final : public LinkWrapper {
   }
 
   std::span<const Batch> receive() override {
-    if (ins_.empty() || ++calls_since_read_ >= calls_between_reads) {
+    if (ins_.empty()) return read_socket();
+    if (++calls_since_read_ >= calls_between_reads) {
       if (const auto batches = read_socket(); !batches.empty()) return batches;
     }
     return read_rings();
@@ -168,10 +170,7 @@ class MemoryLink final : public LinkWrapper {
 
   std::span<const Batch> read_socket() {
     const auto batches = inner().receive();
-    const auto callers = udp().take_callers();
-    for (unsigned from = 0; callers.any() && from < callers.size(); ++from) {
-      if (callers[from]) accept(from);
-    }
+    while (const auto caller = udp().next_caller()) accept(*caller);
     calls_since_read_ = batches.empty() ? 0 : calls_between_reads - 2;
     return batches;
   }
@@ -191,14 +190,14 @@ class MemoryLink final : public LinkWrapper {
     for (auto in = ins_.begin(); in != ins_.end(); ++in) {
       for (size_t tries = 0; tries < batches_.size() && count < batches_.size() && bytes < bytes_per_call;
            ++tries) {
-        const auto batch = in->ring.next();
-        if (!batch) break;
-        counters_.rx_packets += batch->count();
-        counters_.rx_bytes += batch->bytes.size();
-        bytes += batch->bytes.size();
-        wire::Path& path = (batches_[count] = *batch).route.path;
+        Batch& batch = batches_[count];
+        if (!in->ring.next(batch)) break;
+        counters_.rx_packets += batch.count();
+        counters_.rx_bytes += batch.bytes.size();
+        bytes += batch.bytes.size();
+        wire::Path& path = batch.route.path;
         path = {path.remote, path.local, interface_of(path.remote)};
-        udp().admits(path.interface) ? ++count : counters_.rx_unchosen += batch->count();
+        udp().admits(path.interface) ? ++count : counters_.rx_unchosen += batch.count();
       }
       if (count == batches_.size() || bytes >= bytes_per_call) {
         // The others come first next time.

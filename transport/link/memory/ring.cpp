@@ -74,9 +74,9 @@ RingReader::RingReader(int file, off_t offset) : Ring(file, offset) {
   header().accepted = name_;
 }
 
-std::optional<Batch> RingReader::next() {
+bool RingReader::next(Batch& batch) {
   const uint64_t written = header().written.load(std::memory_order_acquire);
-  if (written == position_ || !is_open()) return std::nullopt;
+  if (written == position_ || !is_open()) return false;
   Record record;
   std::memcpy(&record, at(position_), sizeof record);
   std::atomic_signal_fence(std::memory_order_seq_cst);  // What is checked is the copy.
@@ -85,13 +85,14 @@ std::optional<Batch> RingReader::next() {
                         written - start <= capacity && position_ - start <= written - start;
   if (!is_sound) {
     header().offered = name_ = 0;
-    return std::nullopt;
+    return false;
   }
   const auto now = std::chrono::steady_clock::now();
-  return Batch{record.route,
-               {at(start) + sizeof record, record.size},
-               record.stride,
-               now - std::clamp(record.sent, now - std::chrono::hours(1), now)};
+  batch = {record.route,
+           {at(start) + sizeof record, record.size},
+           record.stride,
+           now - std::clamp(record.sent, now - std::chrono::hours(1), now)};
+  return true;
 }
 
 void RingReader::release() {

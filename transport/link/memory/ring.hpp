@@ -4,7 +4,6 @@
 #pragma once
 
 #include <atomic>
-#include <optional>
 
 #include "transport/link/transmitter.hpp"
 #include "transport/os/shared_memory.hpp"
@@ -70,8 +69,8 @@ class RingReader : public Ring {
 
   bool is_open() const { return name_ != 0 && header().offered.load(std::memory_order_relaxed) == name_; }
   bool is_empty() const { return header().written == position_ || !is_open(); }
-  // Its route is the writer's. It is valid until `release`.
-  std::optional<Batch> next();
+  // False: there is none. Its route is the writer's, and it is valid until `release`.
+  bool next(Batch& batch);
   void release();
   // From now on the writer wakes the reader, once.
   void sleep() { ++header().sleeps; }

@@ -41,8 +41,8 @@ class UdpLink final : public Link {
 
   bool admits(int interface) const { return ingress_.admits(interface); }
   bool ring_doorbell(unsigned slot) { return receiver_.ring_doorbell(slot); }
-  // The slots that have rung ours.
-  std::bitset<max_slots> take_callers() { return receiver_.take_callers(); }
+  // The slots that have rung ours in the last `receive`.
+  std::optional<unsigned> next_caller() { return receiver_.next_caller(); }
 
  private:
   const Slot slot_;

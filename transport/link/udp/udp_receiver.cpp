@@ -102,6 +102,7 @@ size_t UdpReceiver::read() {
 
 std::span<const Batch> UdpReceiver::receive() {
   filled_ = read();
+  calls_ = 0;
   const auto now =
       filled_ != 0 ? std::chrono::system_clock::now().time_since_epoch() : std::chrono::nanoseconds{};
   size_t count = 0;
@@ -152,7 +153,7 @@ bool UdpReceiver::unwrap(Batch& batch) {
   const auto wrapper = read_as<Wrapper>(batch.bytes.data());
   if (wrapper.mark != Wrapper::own_mark) return false;
   const auto packet = batch.bytes.subspan(sizeof wrapper);
-  if (packet.empty()) callers_.set(wrapper.route.entropy % max_slots);
+  if (packet.empty()) callers_[calls_++] = wrapper.route.entropy % max_slots;
   batch = {wrapper.route, packet, packet.size()};
   return true;
 }

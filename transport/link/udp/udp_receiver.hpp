@@ -3,8 +3,7 @@
 #include <sys/socket.h>
 
 #include <array>
-#include <bitset>
-#include <utility>
+#include <optional>
 
 #include "transport/link/ingress.hpp"
 #include "transport/link/udp/port_group.hpp"
@@ -21,7 +20,9 @@ class UdpReceiver {
   void hand_on(const wire::Route& route, std::span<const std::byte> packet);
   // A doorbell is a datagram that is no packet, from one slot of the group to another.
   bool ring_doorbell(unsigned slot);
-  std::bitset<max_slots> take_callers() { return std::exchange(callers_, {}); }
+  std::optional<unsigned> next_caller() {
+    return calls_ != 0 ? std::optional<unsigned>(callers_[--calls_]) : std::nullopt;
+  }
   int descriptor() const { return slot_.socket; }
   // Datagrams that found the socket full since this object was made.
   uint32_t overflow() const;
@@ -52,7 +53,8 @@ class UdpReceiver {
   const Ingress& ingress_;
   Counters& counters_;
   uint32_t earlier_drops_ = 0;
-  std::bitset<max_slots> callers_;
+  std::array<uint8_t, max_batches> callers_{};
+  size_t calls_ = 0;
   size_t wanted_ = 1;
   size_t filled_ = 0;
   std::array<Batch, max_batches> batches_;
