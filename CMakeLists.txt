@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(metaroce VERSION 0.1.0 LANGUAGES C CXX)
+project(metaroce VERSION 0.2.0 LANGUAGES C CXX)
 
 option(METAROCE_WERROR "Treat warnings as errors" OFF)
 option(METAROCE_TESTS "Build the tests" ON)

@@ -1,5 +1,5 @@
 Name:           metaroce
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        RDMA over lossy Ethernet, with no RDMA NIC or kernel module
 License:        BSD-2-Clause OR GPL-2.0-only
@@ -89,5 +89,5 @@ fi
 %files tools -f tools.files
 
 %changelog
-* Fri Dec 25 2026 The metaroce authors <metaroce@example.org> - 0.1.0-1
-- First package.
+* Wed Dec 30 2026 The metaroce authors <metaroce@example.org> - 0.2.0-1
+- See CHANGELOG.md.

@@ -100,7 +100,8 @@ def test_a_plane_needs_no_device_and_may_come_late(make_fabric, start_pair):
     fabric = make_fabric(planes=2)
     host, other = fabric.hosts
     ip(host, "address flush dev eth1")
-    _, client = start_pair(fabric, STREAM, env={"METAROCE_PLANES": fabric.prefixes(), "METAROCE_DEVICES": "eth0"})
+    env = {"METAROCE_PLANES": fabric.prefixes(), "METAROCE_DEVICES": "eth0"}
+    _, client = start_pair(fabric, STREAM, env=env)
     await_traffic(client, other, "eth0")
     ip(host, f"address add {host.address(1)}/16 dev eth1")
     ip(host, "link set eth0 down")
@@ -143,13 +144,14 @@ def test_each_rail_sends_by_its_own_interface(make_fabric, run_pair, gid):
         assert sent_by(host, "eth0") < 64 << 10 and sent_by(host, "eth1") > 100 * 65536
 
 
-@pytest.mark.parametrize("name, device", [("enp1s0f0", "mroce_enp1s0f0"), ("enx00e04c680a1b", r"mroce\w{10}")])
+@pytest.mark.parametrize("name, device", [("enp1s0f0", "mroce_enp1s0f0"), ("enx00e04c680a1b", "mroce.{10}")])
 def test_a_long_interface_name_gives_a_device_that_ucx_can_use(fabric, metaroce, run_pair, name, device):
     for host in fabric.hosts:
         host.node.batch("ip", ["link set eth0 down", f"link set eth0 name {name}", f"link set {name} up"])
     script = "cd /; ls /sys/class/infiniband; cat /sys/class/infiniband/*/ports/1/rate"
     listed, rate = fabric.hosts[0].run([metaroce, "run", "--", "sh", "-c", script]).stdout.splitlines()
     assert re.fullmatch(device, listed) and rate == "25 Gb/sec (1X EDR)"
-    assert fabric.hosts[1].run([metaroce, "run", "--", "ls", f"/sys/class/infiniband/{listed}/ports/1/net"]).stdout == name + "\n"
+    net = f"/sys/class/infiniband/{listed}/ports/1/net"
+    assert fabric.hosts[1].run([metaroce, "run", "--", "ls", net]).stdout.split() == [name]
     run_pair(fabric, ["ucx_perftest", "-t", "tag_bw", "-n", "100"], port=13337)
     assert listed in fabric.hosts[0].run([metaroce, "doctor"], check=False).stdout

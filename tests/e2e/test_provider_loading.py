@@ -122,7 +122,7 @@ def test_the_verbs_and_rdma_cm_under_a_release(make_fabric, metaroce, build, con
     env = {"LD_LIBRARY_PATH": conda(f"rdma-core={release}") / "lib"}
     subjects = "[cq],[datagram],[events],[memory],[qp_state],[rdma],[send],[send_batch],[srq],[window]"
     on_test_host = [ROOT / "tests/verbs/on_test_host", metaroce, "--"]
-    subprocess.run([*on_test_host, build / "tests/bin/verbs_test", subjects], env=os.environ | env, check=True)
+    subprocess.check_call([*on_test_host, build / "tests/bin/verbs_test", subjects], env=os.environ | env)
     make_fabric(planes=2).hosts[0].run([metaroce, "run", build / "tests/bin/rdma_cm_test"], env)
 
 

@@ -5,6 +5,7 @@ import re
 import struct
 import subprocess
 import time
+from pathlib import Path
 
 import dpkt
 import pytest
@@ -83,9 +84,10 @@ def test_the_active_mtu_allows_for_psp(make_fabric, metaroce, run_pair, keygen, 
     (None, "cluster.key", "the peer has no key"),
     ("cluster.key", None, "this end has none"),
 ])
-def test_a_mismatch_moves_no_data_and_is_named(fabric, metaroce, start_pair, keygen, scratch, theirs, ours, reason):
+def test_a_mismatch_moves_no_data_and_is_named(fabric, metaroce, start_pair, keygen, theirs, ours, reason):
     theirs, ours = (keygen(name) if name else {"METAROCE_KEY_FILE": ""} for name in (theirs, ours))
-    server, client = start_pair(fabric, [*WRITES, "-u", "12"], env=theirs, client_env=ours | {"METAROCE_LOG": "stderr"})
+    logging = ours | {"METAROCE_LOG": "stderr"}
+    _, client = start_pair(fabric, [*WRITES, "-u", "12"], env=theirs, client_env=logging)
     fabric.hosts[0].start([metaroce, "ping", "--serve"], theirs).wait_for_output("Answering")
     assert client.wait(check=False).returncode != 0
     assert reason in client.stderr
@@ -97,11 +99,12 @@ def test_doctor_passes_with_one_key_and_names_a_wrong_one(fabric, metaroce, keyg
     env = keygen()
     fabric.hosts[0].start([metaroce, "ping", "--serve"], env).wait_for_output("Answering")
     assert "4096 gets through" in fabric.hosts[1].start([metaroce, "doctor", "h0"], env).wait().stdout
-    assert "wrong key" in fabric.hosts[1].start([metaroce, "doctor", "h0"], keygen("other")).wait(check=False).stdout
+    assert "wrong key" in fabric.hosts[1].run([metaroce, "doctor", "h0"], keygen("other"), check=False).stdout
 
 
 def test_keys_change_under_a_running_job(fabric, start_pair, keygen, scratch):
-    env = keygen("a") | {"METAROCE_KEY_LIFETIME": "1s", "METAROCE_REPORT": "%p.json", "METAROCE_LOG": "stderr"}
+    env = keygen("a") | {"METAROCE_KEY_LIFETIME": "1s", "METAROCE_REPORT": "%p.json"}
+    env["METAROCE_LOG"] = "stderr"
     (scratch / "b").hardlink_to(scratch / "a")
     keygen("next a")
     (scratch / "next b").hardlink_to(scratch / "next a")
@@ -128,8 +131,9 @@ def test_gnutls_is_loaded_only_with_a_key_and_then_no_memory_is_dumped(fabric, m
     for env in ({}, keygen()):
         process = fabric.hosts[0].start([metaroce, "run", "--", *WRITES], env)
         process.wait_for_port(18515)
-        with open(f"/proc/{process.pid}/maps") as maps, open(f"/proc/{process.pid}/coredump_filter") as dumped:
-            assert ("libgnutls" in maps.read()) == (int(dumped.read(), 16) == 0) == bool(env)
+        proc = Path(f"/proc/{process.pid}")
+        maps, dumped = (proc / "maps").read_text(), (proc / "coredump_filter").read_text()
+        assert ("libgnutls" in maps) == (int(dumped, 16) == 0) == bool(env)
         process.kill()
 
 
@@ -138,7 +142,8 @@ def test_scapy_agrees_with_our_packets(fabric, run_pair, keygen, conda, scratch)
     env = keygen() | {"METAROCE_CAPTURE": "wire.pcapng", "METAROCE_KEY_LOG": "keys.txt"}
     run_pair(fabric, PINGPONG, env=env)
     keys = dict(line.split() for line in (scratch / "keys.txt").read_text().splitlines())
-    sealed = [(each.hex(), keys[each[4:8].hex()]) for each in datagrams(scratch / "wire.pcapng") if each[0] == 253]
+    packets = datagrams(scratch / "wire.pcapng")
+    sealed = [(each.hex(), keys[each[4:8].hex()]) for each in packets if each[0] == 253]
     python = conda("scapy>=2.7", "cryptography") / "bin/python"
     opened = subprocess.run([python, "-c", SCAPY], input=json.dumps(sealed), text=True, check=True,
                             stdout=subprocess.PIPE).stdout.split()

@@ -87,11 +87,12 @@ def test_the_wire(make_fabric, metaroce, released, wait_for_rping, order):
 
 @pytest.mark.long
 def test_every_flag_and_setting_is_still_there(metaroce, released):
+    both = released, metaroce
     for name in re.findall(r"^  ([a-z-]+) ", output(released, "--help"), re.MULTILINE):
-        old, new = (set(re.findall(r"--[a-z][\w-]+", output(each, name, "--help"))) for each in (released, metaroce))
+        old, new = (set(re.findall(r"--[a-z][\w-]+", output(each, name, "--help"))) for each in both)
         assert old <= new, name
     for argv in (["config", "--json"], ["doctor", "--json"], ["stat", "--json", FIXTURES / "report.json"]):
-        old, new = (subprocess.run([each, *argv], stdout=subprocess.PIPE).stdout for each in (released, metaroce))
+        old, new = (subprocess.run([each, *argv], stdout=subprocess.PIPE).stdout for each in both)
         assert keys_in(json.loads(old)) <= keys_in(json.loads(new))
 
 
@@ -99,7 +100,7 @@ def test_every_flag_and_setting_is_still_there(metaroce, released):
 def test_a_controller_and_a_back_end_built_against_its_headers(fabric, metaroce, run_pair, source, scratch):
     headers = [f"-I{source / folder}" for folder in ("provider/shim", "transport/core")]
     for name in ("hybla", "loopback_backend"):
-        output("cc", "-shared", "-fPIC", *headers, source / f"examples/{name}.c", "-o", scratch / f"{name}.so")
-    run_pair(fabric, ["ib_write_bw", "-F", "-n", "2000"], env={"METAROCE_CONTROLLER": str(scratch / "hybla.so")})
-    backend = {"METAROCE_BACKENDS": str(scratch / "loopback_backend.so")}
+        output("cc", "-shared", "-fPIC", *headers, source / f"examples/{name}.c", "-o", scratch / name)
+    run_pair(fabric, ["ib_write_bw", "-F", "-n", "2000"], env={"METAROCE_CONTROLLER": str(scratch / "hybla")})
+    backend = {"METAROCE_BACKENDS": str(scratch / "loopback_backend")}
     assert " 0 failed" in fabric.hosts[0].run([metaroce, "check-backend"], backend).stdout

@@ -15,7 +15,7 @@ PSP, TLS = "MetaRoCE with PSP", "TLS 1.3 over TCP"
 def measure(case: str, has_key: bool) -> Measure:
     def run(fabric: Fabric, seconds: int) -> Sample:
         with tempfile.TemporaryDirectory() as folder:
-            subprocess.run([installation.command(), "keygen", f"{folder}/key"], check=True, capture_output=True)
+            subprocess.check_output([installation.command(), "keygen", f"{folder}/key"])
             settings = {"METAROCE_KEY_FILE": f"{folder}/key"} if has_key else {}
             if case == "Write":
                 return perftest.Bandwidth(size=MIB, settings=settings).run(fabric, seconds)
@@ -30,7 +30,8 @@ ROWS = [
         "With a key: Writes of 1 MiB, and Sends of 8 bytes",
         [GOODPUT, MEDIAN],
         [
-            *(Trial(case, who, measure(case, who == PSP)) for case in ("Write", "Send") for who in (PSP, OURS)),
+            *(Trial(case, PSP, measure(case, True)) for case in ("Write", "Send")),
+            *(Trial(case, OURS, measure(case, False)) for case in ("Write", "Send")),
             Trial("Write", TLS, peers.tls),
         ],
         [

@@ -12,6 +12,8 @@ from metaroce.bench.row import Figure, Measure, Row, Sample, Trial, at_least, at
 from metaroce.lab import Fabric, Process
 
 MARGIN = 3
+TWO_PLANES = partial(Fabric, planes=2, rate_mbps=200)
+FAR_WRITES = Bandwidth(options="-u 20", margin=14)
 ORDERS = {"": "", ", strict": "--disable_pcie_relaxed"}
 
 
@@ -19,7 +21,8 @@ def beside_tcp(algorithm: str, reverse: bool = False) -> Measure:
     """TCP starts first, so the QP never sees the link empty."""
 
     def measure(fabric: Fabric, seconds: int) -> Sample:
-        ours, theirs = (fabric.hosts[0], fabric.hosts[1]), (fabric.hosts[1 if reverse else 0], fabric.hosts[2])
+        receiver, sender, other = fabric.hosts
+        ours, theirs = (receiver, sender), (sender if reverse else receiver, other)
         theirs[1].start(["iperf3", "--server"], privileged=True).wait_for_port(5201)
         # Each side's seconds that count lie well inside the other's run.
         argv = f"iperf3 -R -C {algorithm} -c {theirs[1].address()} -t {2 * MARGIN + seconds + 1} --json"
@@ -71,7 +74,7 @@ BESIDE = [
 ]
 REVERSE = [Trial(f"{queue} ms", OURS, beside_tcp("cubic", True), shared(queue)) for queue in (5, 100)]
 PLANES = [
-    Trial(f"{by} ms longer{order}", OURS, with_one_longer(by, options), partial(Fabric, planes=2, rate_mbps=200))
+    Trial(f"{by} ms longer{order}", OURS, with_one_longer(by, options), TWO_PLANES)
     for by in (1, 10)
     for order, options in ORDERS.items()
 ]
@@ -81,13 +84,14 @@ PATHS = [
     for order, options in ORDERS.items()
 ]
 FAR = [
-    Trial(f"{rtt} ms", OURS, Bandwidth(options="-u 20", margin=14).run, partial(Fabric, rate_mbps=50, delay_ms=rtt / 2))
+    Trial(f"{rtt} ms", OURS, FAR_WRITES.run, partial(Fabric, rate_mbps=50, delay_ms=rtt / 2))
     for rtt in (420, 600)
 ]
 
 
 def row(name: str, title: str, trials: list[Trial], share: float, gbps: float) -> Row:
-    return Row(name, title, [GOODPUT, RESENT], trials, [at_least(Figure(each.case), share, gbps) for each in trials])
+    targets = [at_least(Figure(each.case), share, gbps) for each in trials]
+    return Row(name, title, [GOODPUT, RESENT], trials, targets)
 
 
 ROWS = [
@@ -96,7 +100,11 @@ ROWS = [
         "One QP and one TCP flow on 200 Mbit/s, by the length of the queue",
         [GOODPUT, TCP_GOODPUT, RESENT],
         BESIDE,
-        [at_least(Figure(each.case, OURS, rate), 0.25, 0.2) for each in BESIDE for rate in (GOODPUT, TCP_GOODPUT)],
+        [
+            at_least(Figure(each.case, OURS, rate), 0.25, 0.2)
+            for each in BESIDE
+            for rate in (GOODPUT, TCP_GOODPUT)
+        ],
     ),
     row("reverse-tcp", "TCP cubic fills the way of the acks, 200 Mbit/s", REVERSE, 0.75, 0.2),
     row("longer-plane", "Two planes of 200 Mbit/s, one longer each way", PLANES, 0.9, 0.4),
