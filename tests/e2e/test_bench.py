@@ -104,6 +104,8 @@ def test_bad_input_is_named(bench, arguments, words):
     ("message-rate", "UCX"),
     ("verbs-backend", "1 MiB, verbs, strict"),
     ("esun", "Write, MetaRoCE over esun"),
+    ("psp", "TLS"),
+    ("psp", "First packet"),
     ("tail", "post to completion"),
 ])
 def test_a_trial_gives_figures(bench, fabric, row, trial):

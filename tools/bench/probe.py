@@ -9,8 +9,8 @@ from metaroce.lab import Fabric, Host
 
 
 class Probe:
-    def __init__(self, fabric: Fabric, host: Host, qps: int) -> None:
-        self.process = perftest.start(fabric, host, [installation.helper("verbs-probe"), qps])
+    def __init__(self, fabric: Fabric, host: Host, qps: int, env: perftest.Settings | None = None) -> None:
+        self.process = perftest.start(fabric, host, [installation.helper("verbs-probe"), qps], env)
         self._lines = 0
         self.introduction = self._next_line()
 
