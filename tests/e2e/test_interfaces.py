@@ -65,16 +65,17 @@ def test_an_interface_that_was_not_chosen_gets_no_answer(fabric, idle, answers, 
     assert answers(host, "127.0.0.1", expected=True)
 
 
-def test_data_on_an_interface_that_was_not_chosen_has_no_effect(make_fabric, metaroce, start_pair, figures):
+def test_data_on_an_interface_that_was_not_chosen_has_no_effect(make_fabric, start_pair, scratch):
     fabric = make_fabric(planes=2)
     host, other = fabric.hosts
     ip(other, f"route add {host.address(1)} via {host.address(0)}", "route del 10.1.0.0/16",
        f"route add {host.address(0)} dev eth0")
     argv = ["ib_write_bw", "-d", "metaroce_eth1", "--qp-timeout", "10"]
-    _, client = start_pair(fabric, [*argv, "--run_infinitely"], [*argv, host.address()],
-                           env={"METAROCE_DEVICES": "eth1"}, client_env={"METAROCE_DEVICES": "eth0,eth1"})
+    process, client = start_pair(fabric, argv, env={"METAROCE_DEVICES": "eth1", "METAROCE_REPORT": "server"},
+                                 client_env={"METAROCE_DEVICES": "eth0,eth1", "METAROCE_REPORT": ""})
     assert "Failed status 12" in client.wait(check=False).stdout + client.stderr  # IBV_WC_RETRY_EXC_ERR
-    (server,) = figures(host)
+    process.wait(check=False)
+    server = json.loads((scratch / "server").read_text())
     assert server["link"]["rx_unchosen"] == server["link"]["rx_packets"] > 0
     assert server["counters"]["data_received"] == server["counters"]["acks_sent"] == 0
 
@@ -108,15 +109,17 @@ def test_a_plane_needs_no_device_and_may_come_late(make_fabric, start_pair):
     await_traffic(client, other, "eth1")
 
 
-def test_the_data_path_does_not_wait_for_netlink_or_a_file(make_fabric, start_pair, scratch):
+def test_the_data_path_does_not_wait_for_netlink_or_a_file(make_fabric, start_pair, request):
     """Every call that opens a file or a netlink socket is made to take ten minutes."""
     fabric = make_fabric(planes=2)
     host, other = fabric.hosts
-    server, client = start_pair(fabric, STREAM)
+    # A source port asks for its own name too, once, as it connects.
+    server, client = start_pair(fabric, STREAM, env={"METAROCE_SOURCE_PORTS": "1"})
     await_traffic(client, other, "eth0")
     calls = "getsockname,openat"
     argv = ["strace", "-f", f"-etrace={calls}", f"-einject={calls}:delay_enter=600s", "-p", server.pid]
     tracer = host.start(argv, privileged=True)
+    request.addfinalizer(tracer.kill)  # Until then the server cannot end.
     tracer.wait_until(lambda: re.search("attached|not permitted", tracer.stderr), "attaching")
     if "not permitted" in tracer.stderr:
         pytest.skip("needs ptrace")
