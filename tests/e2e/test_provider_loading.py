@@ -108,10 +108,12 @@ OTHERS = [53, 54, 55, 56, 59, 60]
 @pytest.mark.parametrize("release", [*LAYOUTS, *(pytest.param(n, marks=pytest.mark.long) for n in OTHERS)])
 def test_a_release_from_conda_forge(fabric, run_pair, conda, system_library, write_with, release):
     prefix = conda(f"rdma-core={release}")
-    # Checked data, events, timestamps and the ibv_wr_* calls.
-    pingpong = [prefix / "bin/ibv_rc_pingpong", "-g", "0", "-c", "-e", "-t", "-N", "-n", "50"]
-    for side in run_pair(fabric, pingpong, env={"METAROCE_QP_TIMEOUT": "4s"}):
-        assert "50 iters in" in side.stdout and side.stderr == ""
+    # Checked data and the ibv_wr_* calls, with events and with timestamps. Given both, the program fails
+    # for an event whose completion it has already polled, which verbs allows.
+    for option in ("-e", "-t"):
+        pingpong = [prefix / "bin/ibv_rc_pingpong", "-g", "0", "-c", option, "-N", "-n", "50"]
+        for side in run_pair(fabric, pingpong, env={"METAROCE_QP_TIMEOUT": "4s"}):
+            assert "50 iters in" in side.stdout and side.stderr == ""
     write_with(prefix / "lib/libibverbs.so.1", system_library)
 
 
