@@ -75,6 +75,8 @@ void Session::reset(uint64_t seed, const std::string& flaw) {
 
   const Step write{.opcode = IBV_WR_RDMA_WRITE, .flags = IBV_SEND_SIGNALED, .length = 9000, .split = 9000};
   if (flaw != "none") doomed_ = write;
+  // A responder may follow its requester's MTU, so only a Write outside the region is sure to end the QP.
+  if (flaw == "mtu") doomed_->remote = 1 << 30;
   if (flaw == "unmap") {
     map_pages(spare_.size(), spare_.data());
     doomed_->remote = spare_.data() - areas_.target.data();

@@ -111,7 +111,7 @@ std::optional<Rule> rule_of(nlmsghdr* message, std::span<const Interface> interf
 
 Routes::Routes(std::vector<Hop> hops, std::vector<Rule> rules)
     : hops_(std::move(hops)), rules_(std::move(rules)) {
-  std::ranges::stable_sort(hops_, {}, [](const Hop& hop) { return std::pair(key_of(hop), hop.metric); });
+  std::ranges::sort(hops_, {}, [](const Hop& hop) { return std::pair(key_of(hop), hop.metric); });
   std::set<unsigned, std::greater<>> lengths;
   for (const Hop& hop : hops_) lengths.insert(hop.destination.bits);
   lengths_.assign(lengths.begin(), lengths.end());
