@@ -107,7 +107,7 @@ TEST_CASE("A key reaches no page that was unmapped, and still reaches the others
   uint8_t* const hole = pages.data() + offset;
   constexpr int move = MREMAP_MAYMOVE | MREMAP_FIXED;
   if (way == unmap) munmap(hole, 1);
-  if (way == map_over) static_cast<void>(mmap(hole, page, read_write, anonymous | MAP_FIXED, -1, 0));
+  if (way == map_over) std::ignore = mmap(hole, page, read_write, anonymous | MAP_FIXED, -1, 0);
   if (way == move_away) mremap(hole, page, page, move, other.data());
   if (way == move_over) mremap(other.data(), page, page, move, hole);
   if (way == move_over) fill_hole(other.data(), page);
@@ -168,8 +168,8 @@ TEST_CASE("A key reaches no block that the allocator has unmapped", "[unmap]") {
     std::free(room);
     auto region = std::make_unique<Registered>(device, blocks.back(), size);
     if (way == moved) {
-      static_cast<void>(mmap(region->start + size - reinterpret_cast<uintptr_t>(region->start) % page + page,
-                             page, PROT_NONE, anonymous | MAP_FIXED_NOREPLACE, -1, 0));
+      std::ignore = mmap(region->start + size - reinterpret_cast<uintptr_t>(region->start) % page + page,
+                         page, PROT_NONE, anonymous | MAP_FIXED_NOREPLACE, -1, 0);
     }
     if (way == moved || way == shrunk) {
       blocks[0] = std::realloc(blocks[0], way == moved ? 4 * size : size / 2);

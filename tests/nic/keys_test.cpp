@@ -50,7 +50,7 @@ TEST_CASE("A revocation waits for the access in progress, and stops no other") {
 
   std::promise<bool> has_begun;
   std::promise<void> may_end;
-  auto access = std::async(std::launch::async, [&] {
+  [[maybe_unused]] const auto access = std::async(std::launch::async, [&] {
     keys.with_memory(table.whole(key), {}, [&](const std::byte* memory) {
       has_begun.set_value(memory != nullptr);
       may_end.get_future().wait();

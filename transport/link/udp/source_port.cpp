@@ -16,11 +16,13 @@ constexpr uint8_t lead_to_connect = 16, longest_lead = 64;
 
 bool SourcePort::use_for(const wire::Route& route, uint16_t port) {
   if (route.path != favourite_.path || route.dscp != favourite_.dscp || route.ecn != favourite_.ecn) {
-    if (lead_ != 0 && --lead_ != 0) return false;
+    if (lead_ != 0) --lead_;
+    if (lead_ != 0) return false;
     disconnect();
     favourite_ = route;
   }
-  if (lead_ < longest_lead && ++lead_ == lead_to_connect && !is_connected_) {
+  if (lead_ < longest_lead) ++lead_;
+  if (lead_ == lead_to_connect && !is_connected_) {
     is_connected_ = true;
     if (!connect(port)) {
       disconnect();
