@@ -6,3 +6,5 @@ target_link_options(metaroce-preload PRIVATE -fno-sanitize=all LINKER:--as-neede
 target_link_libraries(metaroce-preload PRIVATE ${CMAKE_DL_LIBS})
 # Our __fxstat must reach our own fstat: ThreadSanitizer's comes first, and calls __fxstat.
 target_link_options(metaroce-preload PRIVATE LINKER:-Bsymbolic-functions)
+# But what a program's own malloc gave us must go back to its own free.
+target_link_options(metaroce-preload PRIVATE LINKER:--export-dynamic-symbol=free)

@@ -9,8 +9,8 @@ bool HeldPackets::push(ReorderShare& share, uint32_t posn, std::span<const std::
   ReorderPool& pool = share.pool;
   const size_t size = sizeof(Packet) + payload.size();
   if (pool.used_ + size > pool.limit || share.used + size > pool.limit / 4) return false;
-  auto* const packet =
-      new (pool.blocks_.allocate(size)) Packet{nullptr, posn, static_cast<uint32_t>(payload.size())};
+  auto* const packet = new (pool.blocks_.allocate(size, alignof(Packet)))
+      Packet{nullptr, posn, static_cast<uint32_t>(payload.size())};
   std::ranges::copy(payload, reinterpret_cast<std::byte*>(packet + 1));
   (empty() ? first_ : last_->next) = packet;
   last_ = packet;
@@ -27,7 +27,7 @@ void HeldPackets::pop() {
   const size_t size = sizeof(Packet) + packet->size;
   share_->used -= size;
   share_->pool.used_ -= size;
-  share_->pool.blocks_.deallocate(packet, size);
+  share_->pool.blocks_.deallocate(packet, size, alignof(Packet));
 }
 
 }  // namespace metaroce::core
