@@ -59,16 +59,18 @@ void UnmapEvents::run() {
     on_event_();
   }
   // From here on nobody reads, so nobody may be made to wait.
-  if (polled[0].revents == POLLIN) events_ = {};
+  if (is_stopping_ && polled[0].revents == POLLIN) events_ = {};
 }
 
 void UnmapEvents::stop_if_idle() {
   const std::lock_guard lock(mutex_);
   if (ranges_ != 0 || !thread_.joinable()) return;
   const NoCancel no_cancel;
+  is_stopping_ = true;
   // The program may have closed our descriptors.
   if (eventfd_write(stop_.get(), 1) != 0) pthread_cancel(thread_.native_handle());
   thread_.join();
+  is_stopping_ = false;
   stop_ = {};
 }
 

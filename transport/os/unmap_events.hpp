@@ -5,6 +5,7 @@
 // allocates.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -51,6 +52,7 @@ class UnmapEvents {
   size_t ranges_ = 0;
   Fd events_;
   Fd stop_;
+  std::atomic<bool> is_stopping_{false};  // Also orders the last use of `events_` before its closing.
   std::thread thread_;
 };
 
