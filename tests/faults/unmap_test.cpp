@@ -200,14 +200,15 @@ TEST_CASE("A registration cache may keep its key for a block that was freed but 
   const Device device;
   void* const block = std::malloc(500);
   const Registered region(device, block, 500);
+  // These empty the thread's cache of that size, so that the block goes there and comes back first.
+  std::array<void*, 16> others{};
+  for (void*& other : others) other = std::malloc(500);
   std::free(block);
-  // Other free blocks of that size may be handed out first.
-  std::array<std::unique_ptr<void, decltype([](void* each) { std::free(each); })>, 1000> blocks;
-  REQUIRE(std::ranges::any_of(blocks, [&](auto& each) {
-    each.reset(std::malloc(500));
-    return each.get() == region.start;
-  }));
+  void* const again = std::malloc(500);
+  REQUIRE(again == region.start);
   CHECK(region.ways_to(100) == 5);
+  std::free(again);
+  for (void* const other : others) std::free(other);
 }
 
 TEST_CASE("A program's own userfaultfd may have registered pages, whichever comes first", "[unmap]") {
