@@ -8,8 +8,8 @@ ROOT = Path(__file__).parents[2]
 
 def rows():
     cells = (line.strip("|").split("|") for line in (ROOT / "docs/conformance.md").read_text().splitlines())
-    found = [[cell.strip() for cell in row] for row in cells if len(row) == 4]
-    return [row for row in found if row[0] not in ("Feature", "---")]
+    found = [[cell.strip() for cell in row] for row in cells if len(row) == 2]
+    return [row for row in found if row[0] not in ("Features", "---")]
 
 
 def test_every_named_test_exists():
@@ -24,4 +24,4 @@ def test_every_named_test_exists():
 
 
 def test_what_is_met_has_a_test():
-    assert [feature for feature, _, state, tests in rows() if state.startswith("Met") and not tests] == []
+    assert [features for features, tests in rows() if "`" not in tests] == []

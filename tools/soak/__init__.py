@@ -1,1 +1,1 @@
-"""Mixed operations on a lab full of faults, with every byte checked. See docs/reliability.md."""
+"""Mixed operations on a lab full of faults, with every byte checked. See docs/testing.md."""
