@@ -68,9 +68,16 @@ done
 mkdir -p %{buildroot}%{_sysconfdir}/metaroce
 mv %{buildroot}%{_datadir}/metaroce/config.toml %{buildroot}%{_sysconfdir}/metaroce/
 
+# The service is not enabled: a host with one user needs none. One that runs is restarted by an upgrade.
+%postun
+if [ -d /run/systemd/system ]; then
+  systemctl daemon-reload && systemctl try-restart metaroce.service || :
+fi
+
 # If the whole host was given the devices, take them back, or every program would complain of a missing library.
 %preun
 if [ "$1" = 0 ]; then
+  [ ! -d /run/systemd/system ] || systemctl disable --now metaroce.service || :
   if grep -qs libmetaroce-preload /etc/ld.so.preload; then
     sed -i -E '/libmetaroce-preload/ { s|[^[:space:]:]*/libmetaroce-preload\.so||g; /^[[:space:]:]*$/d }' /etc/ld.so.preload
   fi

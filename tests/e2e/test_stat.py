@@ -9,6 +9,8 @@ import subprocess
 import dpkt
 import pytest
 
+from metaroce.lab.namespaces import switch_user
+
 STREAM = ["ib_write_bw", "-u", "17", "-D", "600", "-s", "65536", "-t", "16", "-F"]
 COUNT, SIZE = 50, 65536
 TRANSFER = ["ib_write_bw", "-u", "20", "-n", str(COUNT), "-s", str(SIZE), "-t", "16", "-F"]
@@ -119,7 +121,9 @@ def test_a_stopped_process_is_named(fabric, starved, stat):
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be two users")
 def test_another_user_sees_nothing(fabric, starved, metaroce):
     host = fabric.hosts[0]
-    assert json.loads(host.run([metaroce, "stat", "--json"], privileged=True).stdout)["processes"] == []
+    other = switch_user(12345)
+    figures = json.loads(host.run([*other, metaroce, "stat", "--json"], privileged=True).stdout)
+    assert figures["processes"] == []
     knock = (
         "import re, socket\n"
         "name = re.search('@(metaroce/report/.*)', open('/proc/net/unix').read())[1]\n"
@@ -131,7 +135,7 @@ def test_another_user_sees_nothing(fabric, starved, metaroce):
         "except ConnectionError:\n"
         "    pass\n"
     )
-    host.run(["/usr/bin/python3", "-c", knock], privileged=True)
+    host.run([*other, "/usr/bin/python3", "-c", knock], privileged=True)
 
 
 def test_processes_may_share_a_report_and_a_log(fabric, run_pair, scratch, stat):

@@ -32,12 +32,13 @@ add_executable(metaroce
   prometheus.cpp
   python.cpp
   run.cpp
+  serve.cpp
   stat.cpp
   stat_view.cpp
   table.cpp
 )
 target_link_libraries(metaroce PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
-  metaroce_nic metaroce_netdev metaroce_monitor metaroce_settings)
+  metaroce_nic metaroce_serve metaroce_netdev metaroce_monitor metaroce_settings)
 target_compile_definitions(metaroce PRIVATE METAROCE_VERSION="${PROJECT_VERSION}"
   METAROCE_PYTHON="${METAROCE_PYTHON}" METAROCE_SANITIZER_PRELOAD="${sanitizer_preload}")
 set_source_files_properties(process.cpp PROPERTIES COMPILE_DEFINITIONS METAROCE_LIBDIR="${CMAKE_INSTALL_LIBDIR}")

@@ -1,6 +1,8 @@
 #include "tools/command/figures.hpp"
 
 #include <fmt/core.h>
+#include <pwd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -51,6 +53,11 @@ void subtract_process(Process& now, const Process& before) {
   subtract_each(now.qps, before.qps, [](const auto& qp) { return qp.number; }, subtract_qp);
 }
 
+std::string name_of(uid_t user) {
+  const passwd* const entry = getpwuid(user);
+  return entry != nullptr ? entry->pw_name : std::to_string(user);
+}
+
 }  // namespace
 
 std::vector<monitor::PlaneReport> Process::planes() const {
@@ -71,10 +78,13 @@ std::vector<monitor::PlaneReport> Process::planes() const {
 
 Figures Figures::ask() {
   Figures figures;
-  for (const monitor::Answer& answer : monitor::ask_all(monitor::Question::report)) {
-    if (answer.text) {
-      figures.processes.push_back(parse_report(*answer.text));
-    } else {
+  const auto users = geteuid() == 0 ? monitor::Users::all : monitor::Users::own;
+  for (const monitor::Answer& answer : monitor::ask_all(monitor::Question::report, users)) {
+    try {
+      Process& process = figures.processes.emplace_back(parse_report(answer.text.value_or("")));
+      if (users == monitor::Users::all) process.user = name_of(answer.user);
+    } catch (const std::runtime_error&) {
+      // One user's nonsense must not hide the others' figures.
       figures.silent.push_back(answer.pid);
     }
   }
@@ -107,7 +117,8 @@ Figures Figures::read(const std::vector<std::string>& files) {
 Figures Figures::since(const Figures& earlier) const {
   Figures growth = *this;
   subtract_each(
-      growth.processes, earlier.processes, [](const Process& each) { return each.pid; }, subtract_process);
+      growth.processes, earlier.processes, [](const Process& each) { return std::pair(each.user, each.pid); },
+      subtract_process);
   return growth;
 }
 

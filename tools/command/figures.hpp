@@ -1,4 +1,4 @@
-// The reports of this user's processes, read back.
+// The reports of this user's processes, or for root of all, read back.
 #pragma once
 
 #include <string>
@@ -14,6 +14,7 @@ struct Process {
 
   int pid = 0;
   std::string program;
+  std::string user;        // Only if root has asked.
   core::Duration time{0};  // What the counters cover.
   core::Counters counters;
   link::Counters link;

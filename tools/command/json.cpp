@@ -1,5 +1,6 @@
 #include "tools/command/json.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 namespace metaroce::command {
@@ -20,6 +21,13 @@ Counters counters_in(const Json& json, const std::array<monitor::CounterName<Cou
   return counters;
 }
 
+// It may be another user's, and go to root's terminal.
+std::string word_in(const Json& json) {
+  std::string word = json.get<std::string>();
+  std::ranges::replace_if(word, [](unsigned char each) { return each < ' ' || each > '~'; }, '?');
+  return word;
+}
+
 core::Duration time_in(const Json& json) { return core::Duration(json.get<int64_t>()); }
 
 wire::Address address_in(const Json& json) {
@@ -36,7 +44,7 @@ monitor::QpReport qp_in(const Json& json) {
   monitor::QpReport qp;
   json.at("interface").get_to(qp.interface);
   json.at("type").get_to(qp.type);
-  json.at("state").get_to(qp.state);
+  qp.state = word_in(json.at("state"));
   json.at("number").get_to(qp.number);
   json.at("peer").get_to(qp.peer);
   json.at("mtu").get_to(qp.mtu);
@@ -45,7 +53,7 @@ monitor::QpReport qp_in(const Json& json) {
   json.at("in_flight").get_to(qp.in_flight);
   json.at("rate_hint_gbps").get_to(qp.rate_hint);
   qp.rtt = time_in(json.at("rtt_ns"));
-  qp.limit = json.value("limit", "");
+  qp.limit = word_in(json.value("limit", Json("")));
   qp.is_competing = json.value("competing", false);
   qp.counters = transport_counters_of(json);
   for (const Json& plane : json.at("planes")) {
@@ -83,7 +91,7 @@ Process parse_report(const std::string& text) {
   try {
     const Json json = Json::parse(text);
     Process process{.pid = json.at("pid"),
-                    .program = json.at("program"),
+                    .program = word_in(json.at("program")),
                     .time = time_in(json.at("age_ns")),
                     .counters = transport_counters_of(json),
                     .link = counters_in(json.at("link"), monitor::link_counters),
@@ -113,7 +121,10 @@ std::string to_json(const settings::Explanation& explanation) {
 
 std::string to_json(const Figures& figures, std::span<const Finding> findings) {
   Json json{{"processes", Json::array()}, {"silent", figures.silent}, {"findings", json_of(findings)}};
-  for (const Process& process : figures.processes) json["processes"].push_back(Json::parse(process.report));
+  for (const Process& process : figures.processes) {
+    Json& report = json["processes"].emplace_back(Json::parse(process.report));
+    if (!process.user.empty()) report["user"] = process.user;
+  }
   return text_of(json);
 }
 

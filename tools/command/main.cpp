@@ -24,6 +24,7 @@ constexpr Subcommand subcommands[] = {
     {"ping", ping, "Send the protocol's echo to a host, over each plane"},
     {"doctor", doctor, "Check this host, and the way to others, and say how to mend each fault"},
     {"keygen", keygen, "Make a key file, with which a cluster encrypts its traffic"},
+    {"serve", serve, "Let several users share this host; root runs it"},
     {"lab", python, "Raise a test fabric of network namespaces on this machine"},
     {"bench", python, "Measure MetaRoCE beside its peers"},
     {"check", python, "Test an implementation against the specification"},

@@ -10,6 +10,14 @@ namespace {
 
 double seconds(core::Duration time) { return time.count() / 1e9; }
 
+// A label's value.
+std::string quoted(const std::string& text) {
+  std::string value = "\"";
+  for (const char each : text)
+    value += each == '"' || each == '\\' ? std::string{'\\', each} : std::string{each};
+  return value + '"';
+}
+
 class Metrics {
  public:
   void gauge(const std::string& name, const char* help, const std::string& labels, double value) {
@@ -75,7 +83,8 @@ void add_qp(Metrics& metrics, const monitor::QpReport& qp, const std::string& la
 std::string to_prometheus(const Figures& figures, bool with_flows) {
   Metrics metrics;
   for (const Process& process : figures.processes) {
-    const std::string labels = fmt::format(R"(pid="{}",program="{}")", process.pid, process.program);
+    std::string labels = fmt::format(R"(pid="{}",program={})", process.pid, quoted(process.program));
+    if (!process.user.empty()) labels += ",user=" + quoted(process.user);
     metrics.counters("", monitor::transport_counters, process.counters, labels);
     metrics.counters("link_", monitor::link_counters, process.link, labels);
     metrics.round_trips(process.counters, labels);

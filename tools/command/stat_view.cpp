@@ -58,7 +58,10 @@ Table::Row with_traffic(Table::Row row, const Process& process, const core::Traf
 }  // namespace
 
 std::string to_tables(const Figures& figures, bool with_flows, size_t most_rows) {
-  Table processes({"PID", "PROGRAM", "QPS", "SEND Gb/s", "RECV Gb/s", "RESENT%", "CE%", "RNR/s", "DROPS"});
+  const bool has_users = !figures.processes.empty() && !figures.processes[0].user.empty();
+  Table::Row titles{"PID", "PROGRAM", "QPS", "SEND Gb/s", "RECV Gb/s", "RESENT%", "CE%", "RNR/s", "DROPS"};
+  if (has_users) titles.insert(titles.begin() + 1, "USER");
+  Table processes(titles);
   Table planes({"PID", "LOCAL", "REMOTE", "STATE", "SENT/s", "LOST%", "TIMEOUT%", "CE%"});
   Table qps({"PID", "QP", "STATE", "PEER", "MTU", "RTT us", "QWND", "SEND Gb/s", "RECV Gb/s", "RESENT%",
              "CE%", "RNR/s", "LIMIT"});
@@ -71,6 +74,7 @@ std::string to_tables(const Figures& figures, bool with_flows, size_t most_rows)
     auto row =
         with_traffic({pid, process.program, std::to_string(process.qps.size())}, process, process.counters);
     row.push_back(drops_of(process));
+    if (has_users) row.insert(row.begin() + 1, process.user);
     processes.add(row);
     for (const auto& [path, working, traffic] : process.planes()) {
       planes.add(with_traffic({pid, path.local.to_string(), path.remote.to_string(), working ? "up" : "DOWN"},

@@ -13,6 +13,7 @@ int stat(Arguments& arguments);
 int ping(Arguments& arguments);
 int doctor(Arguments& arguments);
 int keygen(Arguments& arguments);
+int serve(Arguments& arguments);
 int check_backend(Arguments& arguments);
 // Hands the whole command line to the Python package.
 int python(Arguments& arguments);

@@ -4,6 +4,7 @@ add_library(metaroce_link STATIC
   faults.cpp
   memory/memory_link.cpp
   memory/ring.cpp
+  udp/broker.cpp
   udp/lent_pages.cpp
   udp/port_group.cpp
   udp/rendezvous.cpp

@@ -1,5 +1,6 @@
 #include "transport/monitor/service.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -22,8 +23,11 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds patience(3000);
 
+constexpr off_t longest_answer = 1 << 30;
+constexpr const char* any_user_prefix = "metaroce/report/";
+
 // Then come the process ID and a random number, since containers may share a network and not their IDs.
-std::string name_prefix() { return "metaroce/report/" + std::to_string(geteuid()) + "/"; }
+std::string name_prefix() { return any_user_prefix + std::to_string(geteuid()) + "/"; }
 
 bool await(int fd, milliseconds time) {
   pollfd polled{fd, POLLIN};
@@ -35,9 +39,10 @@ bool await(int fd, milliseconds time) {
   }
 }
 
+// Another user's file may be anything, but reading a memory file never blocks.
 std::string contents_of(int file) {
   struct stat status{};
-  fstat(file, &status);
+  if (fcntl(file, F_GET_SEALS) < 0 || fstat(file, &status) != 0 || status.st_size > longest_answer) return {};
   std::string text(status.st_size, '\0');
   text.resize(std::max<ssize_t>(pread(file, text.data(), text.size(), 0), 0));
   return text;
@@ -71,7 +76,7 @@ void Service::run() {
     const Fd reader = os::accept_from(listener_.get());
     if (!reader) {
       await(stop_.get(), milliseconds(100));  // The process may have no descriptor left.
-    } else if (os::peer_user(reader.get()) == user_) {
+    } else if (const auto user = os::peer_user(reader.get()); user == user_ || user == uid_t{0}) {
       serve(reader.get());
     }
   }
@@ -90,25 +95,28 @@ void Service::serve(int reader) {
   }
 }
 
-std::vector<Answer> ask_all(Question question) {
+std::vector<Answer> ask_all(Question question, Users users) {
   // All are asked before any is awaited, so that stopped ones cost one wait between them.
-  std::vector<std::pair<pid_t, Fd>> asked;
-  for (const std::string& name : os::names_from(name_prefix())) {
+  std::vector<std::pair<Answer, Fd>> asked;
+  for (const std::string& name : os::names_from(users == Users::all ? any_user_prefix : name_prefix())) {
     Fd connection = os::connect_to(name, SOCK_SEQPACKET);
     if (!connection && errno == EMFILE) throw os::system_error("ask the MetaRoCE processes");
-    if (!connection || os::peer_user(connection.get()) != geteuid()) continue;
+    const auto user = os::peer_user(connection.get());
+    if (!user || (users == Users::own && *user != geteuid())) continue;
     send(connection.get(), &question, sizeof question, MSG_NOSIGNAL);
-    asked.emplace_back(std::strtol(&name[name_prefix().size()], nullptr, 10), std::move(connection));
+    const size_t pid_at = name.find('/', std::string_view(any_user_prefix).size()) + 1;
+    asked.emplace_back(Answer{static_cast<pid_t>(std::strtol(&name[pid_at], nullptr, 10)), *user},
+                       std::move(connection));
   }
   std::vector<Answer> answers;
   milliseconds wait = patience;
-  for (const auto& [pid, connection] : asked) {
+  for (const auto& [who, connection] : asked) {
     if (!await(connection.get(), wait)) {
-      answers.push_back({pid});
+      answers.push_back(who);
       wait = {};
     } else if (const auto parcel = os::receive_parcel(connection.get());
                parcel && !parcel->descriptors.empty()) {
-      answers.push_back({pid, contents_of(parcel->descriptors[0].get())});
+      answers.push_back({who.pid, who.user, contents_of(parcel->descriptors[0].get())});
     }
   }
   std::ranges::sort(answers, {}, &Answer::pid);

@@ -21,7 +21,7 @@ enum class Question : char {
   totals = 't',  // A line "INTERFACE COUNTER VALUE" for each counter of each device.
 };
 
-// Answers processes of the same user, from a thread that otherwise sleeps.
+// Answers processes of the same user and of root, from a thread that otherwise sleeps.
 class Service {
  public:
   // Throws os::Error or std::system_error.
@@ -41,10 +41,14 @@ class Service {
 
 struct Answer {
   pid_t pid = 0;
+  uid_t user = 0;                   // As the kernel tells it.
   std::optional<std::string> text;  // None: it did not answer in time, as when it is stopped.
 };
 
-// Asks every process of this user in this network namespace. Throws os::Error.
-std::vector<Answer> ask_all(Question question);
+enum class Users { own, all };
+
+// Asks every process of those users in this network namespace. Only root gets answers from other users.
+// Throws os::Error.
+std::vector<Answer> ask_all(Question question, Users users = Users::own);
 
 }  // namespace metaroce::monitor

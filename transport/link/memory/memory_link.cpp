@@ -72,10 +72,11 @@ class MemoryLink final : public LinkWrapper {
   bool trim() override {
     bool is_any_left = false;
     for (auto& out : outs_) {
-      if (out && !std::exchange(out->was_used, false)) {
+      // If the slot has passed to another user, its life has not changed in our memory.
+      const bool is_orphan = out && out->ring && !slot_.group->is_live(&out - outs_.data());
+      if (out && (!std::exchange(out->was_used, false) || is_orphan)) {
         // A reader that is only stopped will still want what is there.
-        if (out->ring && (out->ring->is_drained() || !slot_.group->is_live(&out - outs_.data())))
-          close(*out->ring);
+        if (out->ring && (out->ring->is_drained() || is_orphan)) close(*out->ring);
         out.reset();
       }
       is_any_left |= out != nullptr;
@@ -148,7 +149,8 @@ class MemoryLink final : public LinkWrapper {
     std::unique_ptr<Out>& out = outs_[slot];
     if (!out || out->life != life || (out->ring && !out->ring->is_open())) {
       out = std::make_unique<Out>(Out{.life = life});
-      out->ring.emplace(slot_.group->memory_file(), offset_of(slot_.index, slot), ++name_);
+      if (slot_.group->is_live(slot))
+        out->ring.emplace(slot_.group->memory_file(), offset_of(slot_.index, slot), ++name_);
     }
     out->was_used = true;
     if (!out->ring) return nullptr;

@@ -20,8 +20,12 @@ struct Shared {
   std::atomic<uint32_t> slots_made;
   std::atomic<uint32_t> changes;                            // To what the filter is made from.
   std::array<std::atomic<Service>, max_services> services;  // Void if the slot has no owner.
+  std::array<std::atomic<Mailbox>, max_slots> mailboxes;    // Only a served group has these.
 };
-static_assert(std::atomic<Service>::is_always_lock_free);
+static_assert(std::atomic<Service>::is_always_lock_free && std::atomic<Mailbox>::is_always_lock_free);
+
+// No file has this identity, so all of the slot's QP numbers rest first.
+constexpr uint64_t foreign_ledger = 1;
 
 // To own a slot or a service is to hold a POSIX lock on that byte of the memory, which death lets go.
 flock one_byte(short type, uint32_t byte) {
@@ -53,7 +57,10 @@ void discard_queued(int socket) {
 }  // namespace
 
 struct PortGroup::State {
-  explicit State(uint16_t port) : port(port), rendezvous(port, sizeof(Shared)) {}
+  explicit State(uint16_t port)
+      : port(port),
+        broker(Broker::find(port)),
+        rendezvous(port, sizeof(Shared), broker ? broker->join() : "") {}
 
   bool is_live(unsigned slot) const {
     return (slot < max_slots && ours[slot]) || is_locked_by_another(rendezvous.memory_file(), slot);
@@ -78,11 +85,15 @@ struct PortGroup::State {
   }
   bool add_service(uint32_t name, uint16_t slot);
   void remove_service(uint32_t name);
-  void take(unsigned slot);
+  bool bind_served(uint32_t name, unsigned slot);
+  void take(unsigned slot, os::Fd socket);
+  std::optional<unsigned> claim_free(unsigned limit);
+  std::optional<unsigned> claim_served(unsigned limit);
   bool attach_filter();
   bool refresh() noexcept;
 
   const uint16_t port;
+  const std::optional<Broker> broker;
   Rendezvous rendezvous;
   Shared* const shared = static_cast<Shared*>(rendezvous.memory());
   std::mutex rendezvous_mutex;
@@ -100,6 +111,7 @@ bool PortGroup::State::attach_filter() {
   // The slot may have found an owner since.
   forget_services(
       [&](Service old) { return !std::ranges::binary_search(live, old.slot) && !is_live(old.slot); });
+  if (broker) return true;
   std::vector<Service> services;
   for (const Service service : shared->services) {
     if (service.name != 0) services.push_back(service);
@@ -120,16 +132,49 @@ bool PortGroup::State::refresh() noexcept {
   return false;
 }
 
-void PortGroup::State::take(unsigned slot) {
+void PortGroup::State::take(unsigned slot, os::Fd socket) {
   forget_services([&](Service old) { return old.slot == slot; });
   shared->statuses[slot].senders = 0;
   ++shared->statuses[slot].life;
-  sockets[slot] = rendezvous.store().fetch(slot, port);
+  sockets[slot] = std::move(socket);
   discard_queued(sockets[slot].get());
   for (uint32_t made = 0; made <= slot && !shared->slots_made.compare_exchange_weak(made, slot + 1);) {
   }
   ours[slot] = true;
   if (!refresh()) throw os::system_error("attach a filter to UDP port " + std::to_string(port));
+}
+
+std::optional<unsigned> PortGroup::State::claim_free(unsigned limit) {
+  for (unsigned slot = 0; slot < std::min(limit, max_slots); ++slot) {
+    if (ours[slot] || !try_lock(rendezvous.memory_file(), slot)) continue;
+    try {
+      take(slot, rendezvous.store().fetch(slot, port));
+    } catch (...) {
+      release(slot);
+      sockets.erase(slot);
+      throw;
+    }
+    return slot;
+  }
+  return std::nullopt;
+}
+
+std::optional<unsigned> PortGroup::State::claim_served(unsigned limit) {
+  auto grant = broker->claim(limit);
+  if (!grant) return std::nullopt;
+  const unsigned slot = grant->slot;
+  if (ours[slot] || !try_lock(rendezvous.memory_file(), slot))
+    throw os::system_error("take slot " + std::to_string(slot), EBUSY);
+  try {
+    shared->mailboxes[slot] = grant->mailbox;
+    if (grant->had_other_user) shared->statuses[slot].ledger_file = foreign_ledger;
+    take(slot, std::move(grant->socket));
+  } catch (...) {
+    release(slot);
+    sockets.erase(slot);
+    throw;
+  }
+  return slot;
 }
 
 bool PortGroup::State::add_service(uint32_t name, uint16_t slot) {
@@ -143,6 +188,18 @@ bool PortGroup::State::add_service(uint32_t name, uint16_t slot) {
 void PortGroup::State::remove_service(uint32_t name) {
   forget_services([&](Service old) { return old.name == name; });
   set_lock(rendezvous.memory_file(), F_UNLCK, name);
+}
+
+// Once it is ours among this user's processes.
+bool PortGroup::State::bind_served(uint32_t name, unsigned slot) {
+  try {
+    if (broker->bind(name, slot)) return true;
+  } catch (...) {
+    remove_service(name);
+    throw;
+  }
+  remove_service(name);
+  return false;
 }
 
 PortGroup::PortGroup(uint16_t port) {
@@ -161,22 +218,18 @@ uint16_t PortGroup::port() const { return state_->port; }
 std::optional<Slot> PortGroup::claim(unsigned limit) {
   const os::NoCancel no_cancel;
   const std::lock_guard guard(state_->mutex);
-  for (unsigned slot = 0; slot < std::min(limit, max_slots); ++slot) {
-    if (state_->ours[slot] || !try_lock(state_->rendezvous.memory_file(), slot)) continue;
-    try {
-      state_->take(slot);
-    } catch (...) {
-      state_->release(slot);
-      state_->sockets.erase(slot);
-      throw;
-    }
-    return Slot{slot, state_->sockets[slot].get(), this};
-  }
-  return std::nullopt;
+  const auto slot = state_->broker ? state_->claim_served(limit) : state_->claim_free(limit);
+  if (!slot) return std::nullopt;
+  return Slot{*slot, state_->sockets[*slot].get(), this};
 }
 
 std::span<SlotStatus> PortGroup::statuses() {
   return std::span(state_->shared->statuses).first(std::min<unsigned>(state_->shared->slots_made, max_slots));
+}
+
+std::optional<Mailbox> PortGroup::mailbox_of(unsigned slot) const {
+  if (!state_->broker) return std::nullopt;
+  return slot < max_slots ? state_->shared->mailboxes[slot].load() : Mailbox{};
 }
 
 int PortGroup::memory_file() const { return state_->rendezvous.memory_file(); }
@@ -197,7 +250,7 @@ bool PortGroup::bind_service(uint32_t service, unsigned slot) {
   if (state.has_service(service) || !try_lock(state.rendezvous.memory_file(), service)) return false;
   state.forget_services([&](Service old) { return old.name == service; });
   const bool fits = state.add_service(service, slot) || (state.refresh() && state.add_service(service, slot));
-  if (fits && state.refresh()) return true;
+  if (fits && state.refresh()) return !state.broker || state.bind_served(service, slot);
 
   const int code = errno;
   state.remove_service(service);
@@ -208,8 +261,10 @@ bool PortGroup::bind_service(uint32_t service, unsigned slot) {
 
 void PortGroup::unbind_service(uint32_t service) {
   const std::lock_guard guard(state_->mutex);
-  if (!state_->has_service(service | wire::service_bit)) return;
-  state_->remove_service(service | wire::service_bit);
+  service |= wire::service_bit;
+  if (!state_->has_service(service)) return;
+  if (state_->broker) state_->broker->unbind(service, state_->find(service)->load().slot);
+  state_->remove_service(service);
   state_->refresh();
 }
 

@@ -2,6 +2,9 @@
 //
 // Each holds one or more slots. A slot is a socket in one SO_REUSEPORT group, and the top byte of a
 // 24-bit QP number names it, so the kernel's filter steers every packet straight to its owner.
+//
+// Where `metaroce serve` runs, it has the port, and gives out the slots and steers to them. The group is then
+// only what one user's processes share, and it knows nothing of other users' slots.
 #pragma once
 
 #include <array>
@@ -13,6 +16,7 @@
 #include <vector>
 
 #include "transport/link/link.hpp"
+#include "transport/link/udp/broker.hpp"
 #include "transport/wire/qp_number.hpp"
 
 namespace metaroce::link {
@@ -37,7 +41,7 @@ struct Slot {
   PortGroup* group = nullptr;
 };
 
-// One for each process. It is thread-safe, and once made it never waits for another process.
+// One for each process. It is thread-safe, and once made it waits for no other process but the service.
 class PortGroup {
  public:
   // Joins the group, or founds it. Throws Error if the port belongs to another program or user.
@@ -51,6 +55,9 @@ class PortGroup {
   bool is_live(unsigned slot) const;
   // Of every slot that has ever been claimed.
   std::span<SlotStatus> statuses();
+
+  // Of a slot of this user's. None: the port is not served, and all slots are reached through it.
+  std::optional<Mailbox> mailbox_of(unsigned slot) const;
 
   // The file that those lie in, within its first MiB. The rest is for the memory link.
   int memory_file() const;

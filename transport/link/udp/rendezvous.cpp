@@ -57,10 +57,11 @@ std::vector<os::Fd> take_parcel(int socket, size_t count, uint16_t port, int fla
 
 }  // namespace
 
-Rendezvous::Rendezvous(uint16_t port, size_t memory_size)
+Rendezvous::Rendezvous(uint16_t port, size_t memory_size, const std::string& served_name)
     : port_(port),
       size_(header_size + memory_size),
-      name_("metaroce/port/" + std::to_string(port)),
+      is_served_(!served_name.empty()),
+      name_(is_served_ ? served_name : "metaroce/port/" + std::to_string(port)),
       user_(geteuid()),
       spare_(eventfd(0, EFD_CLOEXEC)) {
   static_assert(sizeof(SocketStore::Index) <= header_size);
@@ -136,7 +137,7 @@ bool Rendezvous::enter(Handles handles) {
   if (listen(handles.listener.get(), SOMAXCONN) != 0)
     throw os::system_error("open the Unix socket @" + name_);
   try {
-    handles.store.fetch(0, port_);
+    if (!is_served_) handles.store.fetch(0, port_);
   } catch (const os::Error& error) {
     if (error.code != EADDRINUSE) throw;
     if (++refusals_ < turns_for_port) return false;
@@ -151,7 +152,7 @@ void Rendezvous::check_owner(int connection) const {
   if (!owner) throw os::system_error("learn who holds UDP port " + std::to_string(port_));
   if (*owner == user_) return;
   throw port_taken(port_, "the MetaRoCE programs of another user (uid " + std::to_string(*owner) + ")",
-                   "run as that user, wait for them to end");
+                   "wait for them to end and have root start `metaroce serve`, which lets users share it");
 }
 
 void Rendezvous::admit() {

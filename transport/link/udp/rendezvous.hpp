@@ -18,8 +18,9 @@ namespace metaroce::link {
 
 class Rendezvous {
  public:
-  // Throws Error. A new group has `memory_size` bytes of zeros.
-  Rendezvous(uint16_t port, size_t memory_size);
+  // Throws Error. A new group has `memory_size` bytes of zeros. One that `metaroce serve` has named shares
+  // only that, and leaves the port alone.
+  Rendezvous(uint16_t port, size_t memory_size, const std::string& served_name = {});
 
   int descriptor() const { return handles_.listener.get(); }
   // Answers those who are waiting.
@@ -50,6 +51,7 @@ class Rendezvous {
 
   const uint16_t port_;
   const size_t size_;
+  const bool is_served_;
   const std::string name_;
   const uid_t user_;
   Handles handles_;

@@ -18,6 +18,7 @@ namespace {
 constexpr size_t bytes_per_call = 192 << 10;
 
 // Goes before a packet that is handed on. It repeats the opcode and the destination QP, for the filter.
+// Where the port is served, the receiver's mailbox lies between the two.
 struct Wrapper {
   // In place of the base header's version and flow.
   static constexpr std::array<uint8_t, 3> own_mark{'w', 0xff, 'r'};
@@ -73,7 +74,11 @@ void apply(const cmsghdr& control, Batch& batch, std::chrono::nanoseconds now) {
 }  // namespace
 
 UdpReceiver::UdpReceiver(const Slot& slot, uint16_t port, const Ingress& ingress, Counters& counters)
-    : slot_(slot), port_(port), ingress_(ingress), counters_(counters) {
+    : slot_(slot),
+      port_(port),
+      mailbox_(slot.group != nullptr ? slot.group->mailbox_of(slot.index) : std::nullopt),
+      ingress_(ingress),
+      counters_(counters) {
   earlier_drops_ = overflow();
   for (size_t i = 0; i < max_batches; ++i) arm(i);
 }
@@ -147,12 +152,15 @@ Batch UdpReceiver::describe(size_t index, std::chrono::nanoseconds now) {
 }
 
 bool UdpReceiver::unwrap(Batch& batch) {
-  // Only a member of the group can send from our own port on the loopback address.
-  if (batch.route.entropy != port_ || batch.route.path.remote != loopback) return false;
-  if (batch.route.path.interface != loopback_index || batch.bytes.size() < sizeof(Wrapper)) return false;
+  if (batch.route.path.interface != loopback_index || batch.route.path.remote != loopback) return false;
+  const size_t size = sizeof(Wrapper) + (mailbox_ ? sizeof(Mailbox) : 0);
+  if (batch.bytes.size() < size) return false;
+  // Only a member of the group can send from our own port on the loopback address, or knows our mailbox.
+  if (mailbox_ ? read_as<Mailbox>(&batch.bytes[sizeof(Wrapper)]) != *mailbox_ : batch.route.entropy != port_)
+    return false;
   const auto wrapper = read_as<Wrapper>(batch.bytes.data());
   if (wrapper.mark != Wrapper::own_mark) return false;
-  const auto packet = batch.bytes.subspan(sizeof wrapper);
+  const auto packet = batch.bytes.subspan(size);
   if (packet.empty()) callers_[calls_++] = wrapper.route.entropy % max_slots;
   batch = {wrapper.route, packet, packet.size()};
   return true;
@@ -193,20 +201,30 @@ void UdpReceiver::hand_on(const wire::Route& route, std::span<const std::byte> p
 }
 
 bool UdpReceiver::ring_doorbell(unsigned slot) {
-  return send_wrapped({.entropy = static_cast<uint16_t>(slot_.index)}, {}, slot << 16);
+  return send_wrapped({.entropy = static_cast<uint16_t>(slot_.index)}, {}, slot << 16,
+                      mailbox_for(slot << 16));
 }
 
 void UdpReceiver::pass(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp) {
-  ++(send_wrapped(route, packet, qp) ? counters_.rx_handed_on : counters_.tx_dropped);
+  ++(send_wrapped(route, packet, qp, mailbox_for(qp)) ? counters_.rx_handed_on : counters_.tx_dropped);
 }
 
-// To the slot that `qp` is steered to.
-bool UdpReceiver::send_wrapped(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp) {
+// An empty one if no process of this user has the QP.
+std::optional<Mailbox> UdpReceiver::mailbox_for(uint32_t qp) const {
+  if (!mailbox_) return std::nullopt;
+  return slot_.group->mailbox_of(slot_.group->owner_of(qp).value_or(max_slots));
+}
+
+// To that mailbox, or else to the slot that `qp` is steered to.
+bool UdpReceiver::send_wrapped(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp,
+                               std::optional<Mailbox> to) {
+  if (to && to->port == 0) return false;
   Wrapper wrapper{
       .opcode = packet.empty() ? std::byte{} : packet[0], .destination_qp = htonl(qp), .route = route};
-  std::array<iovec, 2> data{
-      {{&wrapper, sizeof wrapper}, {const_cast<std::byte*>(packet.data()), packet.size()}}};
-  SocketAddress group = SocketAddress::of(loopback, port_);
+  std::array<iovec, 3> data{{{&wrapper, sizeof wrapper},
+                             {to ? &*to : nullptr, to ? sizeof *to : 0},
+                             {const_cast<std::byte*>(packet.data()), packet.size()}}};
+  SocketAddress group = SocketAddress::of(loopback, to ? to->port : port_);
   const msghdr message{
       .msg_name = &group, .msg_namelen = group.size(), .msg_iov = data.data(), .msg_iovlen = data.size()};
   return syscall(SYS_sendmsg, slot_.socket, &message, MSG_DONTWAIT) >= 0;

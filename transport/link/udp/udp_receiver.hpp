@@ -18,6 +18,10 @@ class UdpReceiver {
 
   std::span<const Batch> receive();
   void hand_on(const wire::Route& route, std::span<const std::byte> packet);
+  // For `metaroce serve`, which has no group.
+  bool deliver(Mailbox to, const wire::Route& route, std::span<const std::byte> packet) {
+    return send_wrapped(route, packet, 0, to);
+  }
   // A doorbell is a datagram that is no packet, from one slot of the group to another.
   bool ring_doorbell(unsigned slot);
   std::optional<unsigned> next_caller() {
@@ -45,11 +49,14 @@ class UdpReceiver {
   Batch describe(size_t index, std::chrono::nanoseconds now);
   bool unwrap(Batch& batch);
   void refuse(const Batch& batch, bool was_handed_on);
-  bool send_wrapped(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp);
+  std::optional<Mailbox> mailbox_for(uint32_t qp) const;
+  bool send_wrapped(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp,
+                    std::optional<Mailbox> to);
   void pass(const wire::Route& route, std::span<const std::byte> packet, uint32_t qp);
 
   const Slot slot_;
   const uint16_t port_;
+  const std::optional<Mailbox> mailbox_;  // Ours, if the port is served.
   const Ingress& ingress_;
   Counters& counters_;
   uint32_t earlier_drops_ = 0;
