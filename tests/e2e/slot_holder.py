@@ -22,10 +22,10 @@ def connect():
     return service
 
 
-def ask(kind, slot=255, name=0, version=1):
+def ask(kind, slot=0, name=0, limit=255, version=1):
     """The slot that is granted, or the error as a negative number."""
     with connect() as service:
-        service.send(struct.pack("4I", version, kind, slot, name))
+        service.send(struct.pack("5I", version, kind, slot, name, limit))
         error, slot = struct.unpack_from("iI", service.recv(64))
         if kind == CLAIM and not error:
             sockets[slot] = socket.socket(fileno=socket.recv_fds(service, 1, 1)[1][0])

@@ -238,7 +238,7 @@ def test_a_users_share_is_limited_across_restarts(fabric, serve, metaroce):
     assert "all 2 slots that a user may have" in refused.stderr
     assert bob("[ask(CLAIM), ask(BIND, 2, 0)]") == [2, -errno.EADDRINUSE]
     alice.process.kill()
-    assert bob("ask(BIND, 2, 0)") == 0
+    assert bob("[ask(BIND, 2, 0), ask(CLAIM, 2, limit=3), ask(CLAIM, 9, limit=10)]") == [0, -errno.EBUSY, 9]
     start_as(ALICE, host, [metaroce, "run", "--", "ibv_devinfo"]).wait()
 
     bob.process.kill()

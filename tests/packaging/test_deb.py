@@ -112,6 +112,12 @@ def test_the_tools_have_all_that_they_need(root):
     assert "0 packets" in root.shell("metaroce check --capture /tmp/empty.pcapng 2>&1 || [ $? = 2 ]")
 
 
+def test_the_service_is_there_to_enable_and_an_upgrade_restarts_it(root):
+    assert "\nExecStart=/usr/bin/metaroce serve\n" in root.shell("cat /lib/systemd/system/metaroce.service")
+    assert root.shell("find /etc -name metaroce.service") == ""
+    assert "try-restart 'metaroce.service'" in root.shell("cat /var/lib/dpkg/info/metaroce.postinst")
+
+
 def test_an_upgrade_keeps_an_edited_settings_file(root):
     root.shell("""
         sed -i 's/^#tx_flows = .*/tx_flows = 7/' /etc/metaroce/config.toml

@@ -3,5 +3,4 @@ target_link_libraries(metaroce_serve PUBLIC metaroce_link PRIVATE PkgConfig::LIB
 
 # systemd wants an absolute path, so the unit alone cannot be moved.
 configure_file(metaroce.service.in metaroce.service @ONLY)
-set(METAROCE_UNIT_DIR lib/systemd/system CACHE STRING "The folder of systemd's units, under the prefix")
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/metaroce.service DESTINATION ${METAROCE_UNIT_DIR})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/metaroce.service DESTINATION lib/systemd/system)

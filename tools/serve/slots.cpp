@@ -77,7 +77,7 @@ Slots::Reply Slots::answer(const Broker::Request& request, uid_t user, os::Fd& s
     case Broker::Request::Kind::join:
       return {.group = group_of(user)};
     case Broker::Request::Kind::claim:
-      return claim(user, request.slot, socket);
+      return claim(user, request.slot, std::min(request.limit, link::max_slots), socket);
     case Broker::Request::Kind::bind:
       return {.error = bind(user, service, request.slot)};
     case Broker::Request::Kind::unbind:
@@ -130,9 +130,9 @@ uint64_t Slots::group_of(uid_t user) {
 }
 
 // A slot's QP numbers must rest when it changes users, so each user keeps to the same slots where it can.
-std::optional<uint32_t> Slots::free_slot(uid_t user) const {
+std::optional<uint32_t> Slots::free_slot(uid_t user, uint32_t first, uint32_t end) const {
   std::optional<uint32_t> unused, foreign;
-  for (uint32_t slot = 0; slot < link::max_slots; ++slot) {
+  for (uint32_t slot = first; slot < end; ++slot) {
     const auto last = owners_.find(slot);
     if (last == owners_.end()) {
       unused = unused.value_or(slot);
@@ -144,13 +144,14 @@ std::optional<uint32_t> Slots::free_slot(uid_t user) const {
   return unused ? unused : foreign;
 }
 
-Slots::Reply Slots::claim(uid_t user, unsigned limit, os::Fd& socket) {
+Slots::Reply Slots::claim(uid_t user, uint32_t first, uint32_t limit, os::Fd& socket) {
+  const bool is_exact = limit == first + 1;
+  const uint64_t room = is_exact ? link::max_slots : limit;
   const std::vector<Owner> taken = owners();
   const uint64_t held = std::ranges::count(taken, user, &Owner::user);
-  if (held * link::max_slots >= uint64_t{share_} * std::min(limit, link::max_slots))
-    return {.error = EDQUOT, .share = share_};
-  const auto slot = free_slot(user);
-  if (!slot || taken.size() >= limit) return {.error = EBUSY};
+  if (held * link::max_slots >= share_ * room) return {.error = EDQUOT, .share = share_};
+  const auto slot = free_slot(user, first, is_exact ? limit : link::max_slots);
+  if (!slot || taken.size() >= room) return {.error = EBUSY};
 
   const bool had_other_user = owners_.contains(*slot) && owners_[*slot].user != user;
   os::Fd opened = open_slot_socket(port_, user);

@@ -32,8 +32,8 @@ class Slots {
   void set(uint32_t key, const Owner& owner);
   void erase_services(const auto& is_void);
   uint64_t group_of(uid_t user);
-  std::optional<uint32_t> free_slot(uid_t user) const;
-  Reply claim(uid_t user, unsigned limit, os::Fd& socket);
+  std::optional<uint32_t> free_slot(uid_t user, uint32_t first, uint32_t end) const;
+  Reply claim(uid_t user, uint32_t first, uint32_t limit, os::Fd& socket);
   int bind(uid_t user, uint32_t service, uint32_t slot);
 
   Tables& tables_;

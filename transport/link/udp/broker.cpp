@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <thread>
@@ -95,11 +94,11 @@ std::string Broker::join() const {
   return group_name(port_, reply.group);
 }
 
-std::optional<Broker::Grant> Broker::claim(unsigned limit) const {
-  const bool is_wish = limit < max_slots;
+std::optional<Broker::Grant> Broker::claim(unsigned limit, unsigned first) const {
+  const bool is_wish = limit < max_slots && limit != first + 1;
   try {
     os::Fd socket;
-    const Reply reply = ask({.kind = Request::Kind::claim, .slot = std::min(limit, max_slots)},
+    const Reply reply = ask({.kind = Request::Kind::claim, .slot = first, .limit = limit},
                             is_wish ? Wait::no : Wait::for_restart, &socket);
     if (reply.error == EBUSY) return std::nullopt;
     if (reply.error == EDQUOT) {

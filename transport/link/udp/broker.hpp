@@ -28,8 +28,9 @@ class Broker {
 
     uint32_t version = Broker::version;
     Kind kind = Kind::join;
-    uint32_t slot = 0;  // For a claim, the limit: it may use that many 255ths of the user's share.
+    uint32_t slot = 0;  // For a claim, the first that will do.
     uint32_t service = 0;
+    uint32_t limit = 0;  // See `claim`.
   };
   // The reply to a claim is followed by a parcel with the socket.
   struct Reply {
@@ -59,8 +60,10 @@ class Broker {
   // These wait a few seconds for a service that is restarting. They throw Error.
   // The name of this user's rendezvous.
   std::string join() const;
-  // With a limit below the number of slots, it is a wish: any refusal is None, and it does not wait.
-  std::optional<Grant> claim(unsigned limit) const;
+  // With `limit` just above `first`, that very slot. Any other limit below the number of slots makes it a
+  // wish: it may use only that many 255ths of the port and of the user's share, does not wait, and never
+  // throws.
+  std::optional<Grant> claim(unsigned limit, unsigned first) const;
   // False: another user has it.
   bool bind(uint32_t service, unsigned slot) const;
 

@@ -87,8 +87,8 @@ struct PortGroup::State {
   void remove_service(uint32_t name);
   bool bind_served(uint32_t name, unsigned slot);
   void take(unsigned slot, os::Fd socket);
-  std::optional<unsigned> claim_free(unsigned limit);
-  std::optional<unsigned> claim_served(unsigned limit);
+  std::optional<unsigned> claim_free(unsigned limit, unsigned first);
+  std::optional<unsigned> claim_served(unsigned limit, unsigned first);
   bool attach_filter();
   bool refresh() noexcept;
 
@@ -144,8 +144,8 @@ void PortGroup::State::take(unsigned slot, os::Fd socket) {
   if (!refresh()) throw os::system_error("attach a filter to UDP port " + std::to_string(port));
 }
 
-std::optional<unsigned> PortGroup::State::claim_free(unsigned limit) {
-  for (unsigned slot = 0; slot < std::min(limit, max_slots); ++slot) {
+std::optional<unsigned> PortGroup::State::claim_free(unsigned limit, unsigned first) {
+  for (unsigned slot = first; slot < std::min(limit, max_slots); ++slot) {
     if (ours[slot] || !try_lock(rendezvous.memory_file(), slot)) continue;
     try {
       take(slot, rendezvous.store().fetch(slot, port));
@@ -159,8 +159,8 @@ std::optional<unsigned> PortGroup::State::claim_free(unsigned limit) {
   return std::nullopt;
 }
 
-std::optional<unsigned> PortGroup::State::claim_served(unsigned limit) {
-  auto grant = broker->claim(limit);
+std::optional<unsigned> PortGroup::State::claim_served(unsigned limit, unsigned first) {
+  auto grant = broker->claim(limit, first);
   if (!grant) return std::nullopt;
   const unsigned slot = grant->slot;
   if (ours[slot] || !try_lock(rendezvous.memory_file(), slot))
@@ -215,10 +215,10 @@ PortGroup::~PortGroup() {
 
 uint16_t PortGroup::port() const { return state_->port; }
 
-std::optional<Slot> PortGroup::claim(unsigned limit) {
+std::optional<Slot> PortGroup::claim(unsigned limit, unsigned first) {
   const os::NoCancel no_cancel;
   const std::lock_guard guard(state_->mutex);
-  const auto slot = state_->broker ? state_->claim_served(limit) : state_->claim_free(limit);
+  const auto slot = state_->broker ? state_->claim_served(limit, first) : state_->claim_free(limit, first);
   if (!slot) return std::nullopt;
   return Slot{*slot, state_->sockets[*slot].get(), this};
 }

@@ -49,8 +49,9 @@ class PortGroup {
   ~PortGroup();
 
   uint16_t port() const;
-  // Takes the lowest free slot, until this object ends. None: all below `limit` are taken. Throws Error.
-  std::optional<Slot> claim(unsigned limit = max_slots);
+  // Takes the lowest free slot from `first` on, until this object ends. None: all below `limit` are taken.
+  // Throws Error.
+  std::optional<Slot> claim(unsigned limit = max_slots, unsigned first = 0);
   // Whether a process has it now. This costs a system call.
   bool is_live(unsigned slot) const;
   // Of every slot that has ever been claimed.
