@@ -114,3 +114,9 @@ def test_hosts_stay_in_the_callers_chroot(metaroce, fabric, scratch):
                 chroot /mnt env --chdir="$PWD" "$0" lab --on h1 ls"""
     argv = ["unshare", "--mount", "sh", "-c", script, metaroce]
     assert subprocess.check_output(argv, cwd=scratch, text=True) == "h1: inside\n"
+
+
+def test_mpirun_and_ssh_reach_the_other_hosts(lab):
+    script = "mpirun --host h0,h1,h2 ls /sys/class/infiniband && ssh -x h2 'uname -n; exit 3'"
+    done = lab("--hosts", "3", "--interfaces", "enp1s0f0", "--on", "h0", script, check=False)
+    assert (done.returncode, done.stdout) == (3, "h0: mroce_enp1s0f0\n" * 3 + "h0: h2\n"), done.stderr

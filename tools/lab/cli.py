@@ -28,6 +28,8 @@ def parser() -> argparse.ArgumentParser:
     add("--planes", type=int, default=1, metavar="N", help="separate networks that every host is on")
     add("--paths", type=int, default=1, metavar="N", help="equal-cost paths between h0 and the rest")
     add("--mtu", type=int, default=9000, metavar="BYTES", help="of every link (default 9000)")
+    add("--interfaces", type=lambda text: text.split(","), default=[], metavar="NAME,...",
+        help="of each host, one for each plane (default eth0,eth1,...)")
     add("--router", action="store_true", help="put a router even between two hosts on a perfect link")
     add = result.add_argument_group("conditions of each plane or path, each way").add_argument
     for word, (field, unit, meaning) in CONDITIONS.items():
@@ -44,11 +46,8 @@ def parser() -> argparse.ArgumentParser:
 class Job:
     """A command whose output is passed on line by line, behind its host's name."""
 
-    def __init__(self, fabric: Fabric, host: Host, argv: list[str]) -> None:
-        planes = {"METAROCE_PLANES": os.environ.get("METAROCE_PLANES", fabric.prefixes())}
-        self.process: Process = host.start(
-            [installation.command(), "run", "--", *argv], planes if fabric.planes > 1 else {}
-        )
+    def __init__(self, host: Host, argv: list[str], env: dict[str, str]) -> None:
+        self.process: Process = host.start([installation.command(), "run", "--", *argv], env)
         self.process.end_input()
         self._name = host.name
 
@@ -91,14 +90,18 @@ def run(fabric: Fabric, options: argparse.Namespace) -> int:
         while changes and changes[0].seconds <= seconds:
             changes.pop(0).apply()
 
+    env = fabric.start_ssh()
+    if fabric.planes > 1:
+        env = {"METAROCE_PLANES": os.environ.get("METAROCE_PLANES", fabric.prefixes()), **env}
     apply_changes(0)
-    servers = [Job(fabric, fabric.hosts[0], ["sh", "-c", options.server])] if options.server else []
+    servers = [Job(fabric.hosts[0], ["sh", "-c", options.server], env)] if options.server else []
     for server in servers:
         await_server(server, listening=True)
-    jobs = [Job(fabric, host, argv) for host, argv in commands]
+    jobs = [Job(host, argv, env) for host, argv in commands]
     if not jobs:
         for host in fabric.hosts:
-            print(f"{host.name} {host.address()}: {shlex.join(host.command(['sh']))}", flush=True)
+            shell = host.command([*(f"{name}={value}" for name, value in env.items()), "sh"])
+            print(f"{host.name} {host.address()}: {shlex.join(shell)}", flush=True)
 
     start = time.monotonic()
     try:
@@ -120,7 +123,8 @@ def main(arguments: list[str]) -> int:
     given = {field: getattr(options, field) for field, _, _ in CONDITIONS.values()}
     conditions = {field: value for field, value in given.items() if value is not None}
     router = options.router or bool(options.at)
-    with Fabric(options.hosts, options.planes, options.paths, options.mtu, router, **conditions) as fabric:
+    shape = options.hosts, options.planes, options.paths, options.mtu, router
+    with Fabric(*shape, None, options.interfaces, **conditions) as fabric:
         status = run(fabric, options)
         if len(links(fabric)) > 1:
             for name, link in links(fabric).items():

@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import re
 import time
+from collections.abc import Sequence
 
 from metaroce import Error
 from metaroce.lab.host import Host, address
 from metaroce.lab.link import Conditions, Link, Port
 from metaroce.lab.namespaces import Namespaces, Node
+from metaroce.lab.remote_shell import RemoteShell
 
 GATEWAY = 254
 LIMITS = {"hosts": (1, 128), "planes": (1, 16), "paths": (1, 16), "mtu": (576, 65000)}
@@ -20,6 +23,7 @@ class Fabric:
     several `paths` it has two, joined by that many equal-cost links: h0 is on one, the rest on the other.
     `conditions` are fields of `Conditions`, and apply once to each packet: on its path if there are several,
     or else on the link to the host that receives it. Root may name a `user` for the hosts' programs.
+    `interfaces` names each host's interface on each plane, in place of eth0, eth1, ...
     """
 
     def __init__(
@@ -30,6 +34,7 @@ class Fabric:
         mtu: int = 9000,
         router: bool = False,
         user: int | None = None,
+        interfaces: Sequence[str] = (),
         **conditions: float,
     ) -> None:
         for name, value in {"hosts": hosts, "planes": planes, "paths": paths, "mtu": mtu}.items():
@@ -38,11 +43,17 @@ class Fabric:
                 raise Error(f"{name} must be from {least} to {most}, not {value}")
         if paths > 1 and (planes > 1 or hosts < 2):
             raise Error("several paths need one plane and at least two hosts")
+        self.interfaces = list(interfaces) or [f"eth{plane}" for plane in range(planes)]
+        valid = {name for name in self.interfaces if re.fullmatch(r"\w[\w.-]{0,14}", name, re.ASCII)}
+        if not len(valid) == len(self.interfaces) == planes:
+            raise Error(f"give {planes} different interface names, of at most 15 letters and digits each")
         router = router or hosts != 2 or paths > 1 or Conditions(**conditions) != Conditions()
 
         self.planes, self.paths, self.mtu = planes, paths, mtu
         self.ipv6 = mtu >= 1280 and os.path.exists("/proc/sys/net/ipv6")
         self.hosts: list[Host] = []
+        self.routers: list[Node] = []
+        self._user = user
         self._families = [False, True] if self.ipv6 else [False]
         self._ports: dict[tuple[int, int], Port] = {}  # By the receiving host and the plane.
         self._paths: list[Link] = []
@@ -88,6 +99,12 @@ class Fabric:
         """The planes, as METAROCE_PLANES takes them."""
         return ",".join(_prefix(plane, ipv6) for plane in range(self.planes))
 
+    def start_ssh(self) -> dict[str, str]:
+        """The variables that give a program an `ssh` to the other hosts, and suit mpirun to the lab."""
+        shell = RemoteShell(self.hosts, self._user)
+        self._cleanup.callback(shell.close)
+        return shell.environment
+
     def _add_node(self, name: str, forwards: bool = False) -> Node:
         node = self._namespaces.add(name)
         values = {f"ipv4/conf/{which}/rp_filter": 0 for which in ("all", "default")}
@@ -109,7 +126,7 @@ class Fabric:
 
     def _cable(self, near: Node, name: str, far: Node, peer: str) -> None:
         mtu = f"mtu {self.mtu}"
-        near.batch("ip", [f"link add {name} {mtu} type veth peer name {peer} {mtu} netns {far.network}"])
+        near.batch("ip", [f"link add name {name} {mtu} type veth peer name {peer} {mtu} netns {far.network}"])
 
     def _bring_up(self, node: Node, device: str, host: int, plane: int, last: int, routed: bool) -> None:
         commands = [f"link set {device} up"]
@@ -123,7 +140,7 @@ class Fabric:
 
     def _join_directly(self) -> None:
         for plane in range(self.planes):
-            device = f"eth{plane}"
+            device = self.interfaces[plane]
             self._cable(self.hosts[0].node, device, self.hosts[1].node, device)
             for host in self.hosts:
                 self._bring_up(host.node, device, host.index, plane, 1, routed=False)
@@ -131,6 +148,7 @@ class Fabric:
 
     def _join_by_routers(self) -> None:
         routers = [self._add_node(f"r{index}", forwards=True) for index in range(2 if self.paths > 1 else 1)]
+        self.routers = routers
         for host in self.hosts:
             for plane in range(self.planes):
                 self._attach(host, plane, routers[-1 if host.index else 0])
@@ -138,7 +156,7 @@ class Fabric:
             self._join_routers(routers)
 
     def _attach(self, host: Host, plane: int, router: Node) -> None:
-        device, port = f"eth{plane}", f"h{host.index}p{plane}"
+        device, port = self.interfaces[plane], f"h{host.index}p{plane}"
         self._cable(router, port, host.node, device)
         self._bring_up(router, port, host.index, plane, GATEWAY, routed=True)
         self._bring_up(host.node, device, host.index, plane, 1, routed=True)
