@@ -1,8 +1,8 @@
 add_library(metaroce_provider SHARED
   ah.cpp backend.cpp callbacks.cpp context.cpp cq.cpp device.cpp event_queue.cpp libibverbs.cpp metarocedv.cpp
-  mr.cpp mw.cpp pd.cpp qp.cpp qp_state.cpp send_batch.cpp srq.cpp)
+  mr.cpp mw.cpp pd.cpp qp.cpp qp_state.cpp refusal.cpp send_batch.cpp srq.cpp unsupported.cpp)
 # It links no libibverbs itself, since it serves whichever the program brings.
-target_link_libraries(metaroce_provider INTERFACE PkgConfig::IBVERBS PRIVATE metaroce_nic metaroce_shim_loader)
+target_link_libraries(metaroce_provider INTERFACE PkgConfig::IBVERBS PRIVATE metaroce_nic metaroce_shim_loader metaroce_throw)
 # libibverbs keeps pointers into a provider, and the engine's thread runs its code, so it is never unloaded.
 target_link_options(metaroce_provider PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete)

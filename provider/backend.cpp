@@ -14,10 +14,10 @@ shim::Binding binding_of(const ibv_device& device) {
   const std::string path = device.ibdev_path + std::string("/backend");
   std::string text(2 * PATH_MAX, '\0');
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  require(file >= 0, errno == ENOENT ? ENODEV : errno);
+  if (file < 0) check(errno == ENOENT ? ENODEV : errno);
   const ssize_t size = read(file, text.data(), text.size());
   close(file);
-  require(size > 0, EIO);
+  if (size <= 0) check(EIO);
   text.resize(size);
   return shim::Binding::parse(text);
 }

@@ -18,13 +18,13 @@ namespace {
 // What libibverbs allocates for us.
 struct Allocation {
   ibv_context verbs;
-  Context* context;
+  std::atomic<Context*> context;
 };
 
 Allocation* allocation_of(ibv_context* context) { return reinterpret_cast<Allocation*>(context); }
 
 void release(ibv_context* verbs) {
-  delete allocation_of(verbs)->context;
+  delete allocation_of(verbs)->context.load();
   Libibverbs::of(verbs->device).delete_context(verbs);
 }
 
@@ -68,8 +68,8 @@ int query_device(ibv_context* verbs, const ibv_query_device_ex_input*, ibv_devic
 }
 
 int query_port(ibv_context* verbs, uint8_t port, ibv_port_attr* out) {
-  require(port == only_port);
-  const Context& context = context_of(verbs);
+  require(port == only_port, "the device has no port %u, only port 1", port);
+  const Context& context = own_context_of(verbs);
   ibv_port_attr attr{};
   check(context.shim.query_port(context.nic, &attr, sizeof attr));
   attr.gid_tbl_len = GidTable::length;
@@ -79,9 +79,10 @@ int query_port(ibv_context* verbs, uint8_t port, ibv_port_attr* out) {
 }
 
 int query_rt_values(ibv_context* verbs, ibv_values_ex* values) {
-  require((values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) == 0);
+  require((values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) == 0,
+          "comp_mask asks for more than the raw clock");
   const Context& context = context_of(verbs);
-  require(context.limits.clock_khz != 0, EOPNOTSUPP);
+  require(context.limits.clock_khz != 0, EOPNOTSUPP, "the device has no clock");
   // Programs expect all the ticks in `tv_nsec`, as hardware providers put them.
   if (values->comp_mask) values->raw_clock = {0, static_cast<long>(context.shim.read_clock(context.nic))};
   return 0;
@@ -89,7 +90,7 @@ int query_rt_values(ibv_context* verbs, ibv_values_ex* values) {
 
 }  // namespace
 
-Context::Descriptor::Descriptor(int opened) : fd(opened) { require(fd >= 0, errno); }
+Context::Descriptor::Descriptor(int opened) : fd(opened) { check(fd >= 0 ? 0 : errno); }
 
 Context::Descriptor::~Descriptor() { close(file.get()); }
 
@@ -108,6 +109,7 @@ Context::Context(ibv_context& verbs)
     std::fprintf(stderr, "metaroce: %s\n", message[0] ? message.data() : std::strerror(error));
     throw os::Error(error);
   }
+  start_reporting();
   shim.query_limits(nic, &limits);
   // What has no entry is not advertised.
   if (!shim.read_clock) limits.clock_khz = 0;
@@ -140,6 +142,25 @@ std::shared_ptr<EventQueue> Context::events_of(const ibv_comp_channel& channel) 
 
 Context& context_of(ibv_context* context) { return *allocation_of(context)->context; }
 
+Context& own_context_of(ibv_context* verbs) {
+  if (context_of(verbs).process == getpid()) return context_of(verbs);
+  const std::lock_guard lock(renewal_mutex());
+  // The parent's stays, for the objects that were inherited with it.
+  if (context_of(verbs).process != getpid()) {
+    const int inherited = verbs->async_fd;
+    allocation_of(verbs)->context = make_context(verbs);
+    close(inherited);
+  }
+  return context_of(verbs);
+}
+
+std::mutex& renewal_mutex() {
+  static constinit std::mutex mutex;
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { std::construct_at(&mutex); });
+  return mutex;
+}
+
 ibv_context* open_context(ibv_device* device, int command_fd) {
   ibv_context* verbs = Libibverbs::of(device).new_context(device, command_fd, sizeof(Allocation));
   if (!verbs) return nullptr;
@@ -157,8 +178,8 @@ void add_context_verbs(verbs_context_ops& ops) {
     context_of(context).async_events.consumed();
   };
   ops.query_device_ex = query_device;
-  ops.query_port = entry<query_port>;
-  ops.query_rt_values = entry<query_rt_values>;
+  ops.query_port = entry<query_port, "ibv_query_port">;
+  ops.query_rt_values = entry<query_rt_values, "ibv_query_rt_values_ex">;
 }
 
 }  // namespace metaroce::provider

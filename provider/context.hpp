@@ -1,6 +1,8 @@
 // An open device: one NIC behind the shim, its queries and its async events.
 #pragma once
 
+#include <unistd.h>
+
 #include <map>
 #include <memory>
 #include <mutex>
@@ -36,6 +38,7 @@ class Context {
   // The queue of a completion channel, shared by the CQs that use it.
   std::shared_ptr<EventQueue> events_of(const ibv_comp_channel& channel);
 
+  const pid_t process = getpid();
   metaroce_shim_ops shim{};
   metaroce_shim_nic* nic = nullptr;
   metaroce_shim_limits limits{.size = sizeof limits};
@@ -54,6 +57,10 @@ class Context {
 };
 
 Context& context_of(ibv_context* context);
+// The same, but a forked child first opens the device anew. librdmacm gives it the parent's context and PD.
+Context& own_context_of(ibv_context* verbs);
+// Held while a child replaces what it has inherited.
+std::mutex& renewal_mutex();
 
 // Owns `command_fd`. Returns null and sets errno on failure.
 ibv_context* open_context(ibv_device* device, int command_fd);

@@ -9,14 +9,15 @@ constexpr uint64_t timestamp_fields =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 
 void check_depth(const Context& context, int64_t depth) {
-  require(depth >= 1 && depth <= context.limits.device.max_cqe);
+  require(depth >= 1 && depth <= context.limits.device.max_cqe, "cqe is %ld, and must be from 1 to %d", depth,
+          context.limits.device.max_cqe);
 }
 
 Cq* make_cq(ibv_context* verbs, int64_t depth, ibv_comp_channel* channel, int64_t vector, bool timestamps) {
-  Context& context = context_of(verbs);
+  Context& context = own_context_of(verbs);
   check_depth(context, depth);
-  require(vector >= 0 && vector < verbs->num_comp_vectors);
-  require(!channel || channel->context == verbs);
+  require(vector >= 0 && vector < verbs->num_comp_vectors, "comp_vector must be 0");
+  require(!channel || channel->context == verbs, "the channel is of another context");
   auto cq = std::make_unique<Cq>();
   cq->cqe = static_cast<int>(depth);
   cq->shim = &context.shim;
@@ -62,11 +63,14 @@ uint64_t read_wallclock(ibv_cq_ex* cq) {
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
-  require((attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) == 0, EOPNOTSUPP);
-  require(!attr->comp_mask || (attr->flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0, EOPNOTSUPP);
-  require((attr->wc_flags & ~(IBV_WC_STANDARD_FLAGS | timestamp_fields)) == 0, EOPNOTSUPP);
+  require((attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) == 0, EOPNOTSUPP, "comp_mask %#x is not supported",
+          attr->comp_mask);
+  require(!attr->comp_mask || (attr->flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0, EOPNOTSUPP,
+          "flags %#x are not supported", attr->flags);
+  require((attr->wc_flags & ~(IBV_WC_STANDARD_FLAGS | timestamp_fields)) == 0, EOPNOTSUPP,
+          "wc_flags %#lx are not supported", attr->wc_flags);
   const bool timestamps = attr->wc_flags & timestamp_fields;
-  require(!timestamps || context_of(context).limits.clock_khz != 0, EOPNOTSUPP);
+  require(!timestamps || context_of(context).limits.clock_khz != 0, EOPNOTSUPP, "the device has no clock");
   Cq* cq = make_cq(context, attr->cqe, attr->channel, attr->comp_vector, timestamps);
   cq->start_poll = start_poll;
   cq->next_poll = next_poll;
@@ -107,7 +111,7 @@ int resize_cq(ibv_cq* verbs, int depth) {
 
 int destroy_cq(ibv_cq* verbs) {
   Cq& cq = cq_of(verbs);
-  require(cq.users == 0, EBUSY);
+  require(cq.users == 0, EBUSY, "%d queues still use it", cq.users.load());
   cq.shim->destroy_cq(cq.nic_cq);
   const uint32_t completion_events = cq.completion_events ? cq.completion_events->withdraw() : 0;
   await_acks(cq, cq.async_events_completed, cq.async_events->withdraw());
@@ -121,13 +125,13 @@ int destroy_cq(ibv_cq* verbs) {
 void raise_completion_event(void* cookie) { cq_of(static_cast<ibv_cq*>(cookie)).events->push(cookie); }
 
 void add_cq_verbs(verbs_context_ops& ops) {
-  ops.create_cq = entry<create_cq>;
-  ops.create_cq_ex = entry<create_cq_ex>;
+  ops.create_cq = entry<create_cq, "ibv_create_cq">;
+  ops.create_cq_ex = entry<create_cq_ex, "ibv_create_cq_ex">;
   ops.poll_cq = poll_cq;
   ops.req_notify_cq = req_notify_cq;
   ops.cq_event = [](ibv_cq* cq) { cq_of(cq).events->consumed(); };
-  ops.resize_cq = entry<resize_cq>;
-  ops.destroy_cq = entry<destroy_cq>;
+  ops.resize_cq = entry<resize_cq, "ibv_resize_cq">;
+  ops.destroy_cq = entry<destroy_cq, "ibv_destroy_cq">;
 }
 
 }  // namespace metaroce::provider

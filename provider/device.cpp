@@ -9,7 +9,9 @@
 #include "provider/mw.hpp"
 #include "provider/pd.hpp"
 #include "provider/qp.hpp"
+#include "provider/reachable.hpp"
 #include "provider/srq.hpp"
+#include "provider/unsupported.hpp"
 #include "transport/os/loaded_libraries.hpp"
 #include "transport/os/preload.hpp"
 
@@ -21,7 +23,7 @@ verbs_context* alloc_context(ibv_device* device, int command_fd, void*) {
   if (!context) return nullptr;
   verbs_context_ops ops{};
   for (auto add : {add_context_verbs, add_pd_verbs, add_mr_verbs, add_mw_verbs, add_ah_verbs, add_cq_verbs,
-                   add_srq_verbs, add_qp_verbs}) {
+                   add_srq_verbs, add_qp_verbs, add_unsupported_verbs}) {
     add(ops);
   }
   const Libibverbs& library = Libibverbs::of(device);
@@ -33,14 +35,25 @@ constexpr std::array<verbs_match_ent, 3> names{
     {{.modalias = "rdma_device:Nmetaroce_?*", .kind = verbs_match_modalias},
      {.modalias = "rdma_device:Nmroce?*", .kind = verbs_match_modalias}}};
 
+verbs_device* alloc_device(verbs_sysfs_dev*) {
+  auto* const device = new (std::nothrow) verbs_device{};
+  keep_reachable(device);
+  return device;
+}
+
+void free_device(verbs_device* device) {
+  let_go(device);
+  delete device;
+}
+
 constexpr verbs_device_ops driver{
     .name = "metaroce",
     .match_min_abi_version = 0,
     .match_max_abi_version = UINT32_MAX,
     .match_table = names.data(),
     .alloc_context = alloc_context,
-    .alloc_device = [](verbs_sysfs_dev*) { return new (std::nothrow) verbs_device{}; },
-    .uninit_device = [](verbs_device* device) { delete device; },
+    .alloc_device = alloc_device,
+    .uninit_device = free_device,
 };
 
 int register_driver() {

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "provider/callbacks.hpp"
+#include "provider/reachable.hpp"
 
 namespace metaroce::provider {
 namespace {
@@ -163,11 +164,13 @@ bool Libibverbs::find_qp_mask(decltype(&ibv_qp_to_qp_ex) qp_to_qp_ex) {
 
 ibv_context* Libibverbs::new_context(ibv_device* device, int command_fd, size_t size) const {
   auto* start = static_cast<char*>(alloc_context_(device, command_fd, layout_.context_head + size, 0, 0));
+  keep_reachable(start);
   return start ? reinterpret_cast<ibv_context*>(start + layout_.context_head) : nullptr;
 }
 
 void Libibverbs::delete_context(ibv_context* context) const {
   uninit_context_(whole(context));
+  let_go(whole(context));
   std::free(whole(context));
 }
 

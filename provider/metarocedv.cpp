@@ -62,7 +62,7 @@ int metarocedv_set_completion_order(ibv_qp* qp, unsigned unordered) {
 }
 
 int metarocedv_add_plane(ibv_qp* qp, const ibv_gid* local, const ibv_gid* remote) {
-  return foreign(qp) ? EOPNOTSUPP : entry<add_plane>(qp, local, remote);
+  return foreign(qp) ? EOPNOTSUPP : entry<add_plane, "metarocedv_add_plane">(qp, local, remote);
 }
 
 int metarocedv_post_recv(ibv_qp* qp, ibv_recv_wr* wr, unsigned flags, ibv_recv_wr** bad_wr) {
@@ -70,7 +70,7 @@ int metarocedv_post_recv(ibv_qp* qp, ibv_recv_wr* wr, unsigned flags, ibv_recv_w
     *bad_wr = wr;
     return foreign(qp) ? EOPNOTSUPP : EINVAL;
   }
-  return qp_of(qp).shim->post_recv(qp_of(qp).nic_qp, wr, flags, bad_wr);
+  return reported("metarocedv_post_recv", qp_of(qp).shim->post_recv(qp_of(qp).nic_qp, wr, flags, bad_wr));
 }
 
 int metarocedv_bind_service(ibv_qp* qp, uint32_t service) {

@@ -17,17 +17,21 @@ ibv_qp_cap granted_cap(const metaroce_shim_limits& limits, ibv_qp_cap cap, bool 
   cap.max_send_sge = std::max(cap.max_send_sge, 1u);
   cap.max_recv_sge = has_srq ? 0 : std::max(cap.max_recv_sge, 1u);
   if (has_srq) cap.max_recv_wr = 0;
-  require(std::cmp_less_equal(std::max(cap.max_send_wr, cap.max_recv_wr), limits.device.max_qp_wr));
-  require(std::cmp_less_equal(std::max(cap.max_send_sge, cap.max_recv_sge), limits.device.max_sge));
-  require(cap.max_inline_data <= limits.max_inline_data);
+  require(std::cmp_less_equal(std::max(cap.max_send_wr, cap.max_recv_wr), limits.device.max_qp_wr),
+          "a queue holds at most %d requests", limits.device.max_qp_wr);
+  require(std::cmp_less_equal(std::max(cap.max_send_sge, cap.max_recv_sge), limits.device.max_sge),
+          "a request has at most %d scatter entries", limits.device.max_sge);
+  require(cap.max_inline_data <= limits.max_inline_data, "max_inline_data is over %u",
+          limits.max_inline_data);
   return cap;
 }
 
 // The `source_qpn` of a new tag, or 0 for a new QP.
 uint32_t tag_number(const ibv_qp_init_attr_ex& attr) {
   if (!(attr.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) || attr.create_flags == 0) return 0;
-  require(attr.create_flags == IBV_QP_CREATE_SOURCE_QPN && attr.qp_type != IBV_QPT_UD, EOPNOTSUPP);
-  require(attr.source_qpn != 0);
+  require(attr.create_flags == IBV_QP_CREATE_SOURCE_QPN && attr.qp_type != IBV_QPT_UD, EOPNOTSUPP,
+          "create_flags %#x are not supported", attr.create_flags);
+  require(attr.source_qpn != 0, "source_qpn is 0");
   return attr.source_qpn;
 }
 
@@ -42,17 +46,20 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* attr) {
   constexpr uint32_t supported =
       IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   const ibv_qp_type type = attr->qp_type;
-  require(type == IBV_QPT_RC || type == IBV_QPT_DRIVER || type == IBV_QPT_UD, EOPNOTSUPP);
-  require((attr->comp_mask & ~supported) == 0, EOPNOTSUPP);
+  require(type == IBV_QPT_RC || type == IBV_QPT_DRIVER || type == IBV_QPT_UD, EOPNOTSUPP,
+          "qp_type %d is not RC, UD or DRIVER", type);
+  require((attr->comp_mask & ~supported) == 0, EOPNOTSUPP, "comp_mask %#x is not supported",
+          attr->comp_mask & ~supported);
 
-  Context& context = context_of(verbs);
+  Context& context = own_context_of(verbs);
   const std::lock_guard lock(context.qp_mutex);
   const uint32_t source_qpn = tag_number(*attr);
   ibv_pd* pd = pd_for(context, *attr, source_qpn);
   const auto is_here = [verbs](const auto* object) { return object && object->context == verbs; };
-  require(is_here(pd) && is_here(attr->send_cq) && is_here(attr->recv_cq));
-  require(!attr->srq || is_here(attr->srq));
-  require(source_qpn == 0 || context.limits.max_tags > 1, EOPNOTSUPP);
+  require(is_here(pd) && is_here(attr->send_cq) && is_here(attr->recv_cq),
+          "the PD or a CQ is missing, or is of another context");
+  require(!attr->srq || is_here(attr->srq), "the SRQ is of another context");
+  require(source_qpn == 0 || context.limits.max_tags > 1, EOPNOTSUPP, "the device has no tags");
 
   auto qp = std::make_unique<Qp>();
   qp->verbs() = {.context = verbs,
@@ -65,6 +72,7 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* attr) {
                  .qp_type = type,
                  .mutex = PTHREAD_MUTEX_INITIALIZER,
                  .cond = PTHREAD_COND_INITIALIZER};
+  qp->context = &context;
   qp->shim = &context.shim;
   qp->cap = granted_cap(context.limits, attr->cap, attr->srq);
   qp->signal_all = attr->sq_sig_all;
@@ -79,7 +87,7 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* attr) {
   const metaroce_shim_qp_init init{.size = sizeof init,
                                    .type = type,
                                    .cookie = &qp->verbs(),
-                                   .pd = pd_of(pd).nic_pd,
+                                   .pd = nic_pd_of(pd),
                                    .send_cq = cq_of(attr->send_cq).nic_cq,
                                    .recv_cq = cq_of(attr->recv_cq).nic_cq,
                                    .srq = attr->srq ? srq_of(attr->srq).nic_srq : nullptr,
@@ -118,17 +126,17 @@ int query_qp(ibv_qp* verbs, ibv_qp_attr* attr, int, ibv_qp_init_attr* init) {
 
 int post_send(ibv_qp* verbs, ibv_send_wr* list, ibv_send_wr** bad) {
   const Qp& qp = qp_of(verbs);
-  return qp.shim->post_send(qp.nic_qp, list, bad);
+  return reported("ibv_post_send", qp.shim->post_send(qp.nic_qp, list, bad));
 }
 
 int post_recv(ibv_qp* verbs, ibv_recv_wr* list, ibv_recv_wr** bad) {
   const Qp& qp = qp_of(verbs);
-  return qp.shim->post_recv(qp.nic_qp, list, 0, bad);
+  return reported("ibv_post_recv", qp.shim->post_recv(qp.nic_qp, list, 0, bad));
 }
 
 int destroy_qp(ibv_qp* verbs) {
   Qp& qp = qp_of(verbs);
-  Context& context = context_of(verbs->context);
+  Context& context = *qp.context;
   {
     const std::lock_guard lock(context.qp_mutex);
     const auto [first, last] = context.tags.equal_range(qp.number());
@@ -143,9 +151,9 @@ int destroy_qp(ibv_qp* verbs) {
 }  // namespace
 
 void add_qp_verbs(verbs_context_ops& ops) {
-  ops.create_qp = entry<create_qp>;
-  ops.create_qp_ex = entry<create_qp_ex>;
-  ops.modify_qp = entry<modify_qp>;
+  ops.create_qp = entry<create_qp, "ibv_create_qp">;
+  ops.create_qp_ex = entry<create_qp_ex, "ibv_create_qp_ex">;
+  ops.modify_qp = entry<modify_qp, "ibv_modify_qp">;
   ops.query_qp = query_qp;
   ops.post_send = post_send;
   ops.post_recv = post_recv;

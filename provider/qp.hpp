@@ -12,6 +12,7 @@ struct Qp : verbs_qp {
   uint32_t tag() const { return qp.qp_base.qp_num >> 24; }
   uint32_t number() const { return qp.qp_base.qp_num & 0xffffff; }
 
+  Context* context = nullptr;
   const metaroce_shim_ops* shim = nullptr;
   metaroce_shim_qp* nic_qp = nullptr;
   ibv_qp_cap cap{};

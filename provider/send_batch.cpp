@@ -18,12 +18,12 @@ void SendBatch::start() {
   error_ = 0;
 }
 
-void SendBatch::fail(int error) {
-  if (!error_) error_ = error;
+void SendBatch::fail(int error, const char* cause) {
+  if (!error_) error_ = os::refuse(error, "%s", cause);
 }
 
 ibv_send_wr& SendBatch::add(ibv_wr_opcode opcode, uint64_t id, unsigned flags) {
-  if (count_ == cap_.max_send_wr) fail(ENOMEM);
+  if (count_ == cap_.max_send_wr) fail(ENOMEM, "there are more requests than max_send_wr");
   if (error_) return discarded_;
   ibv_send_wr& request = requests_[count_];
   // The setter decides whether data is inline.
@@ -37,13 +37,13 @@ ibv_send_wr& SendBatch::add(ibv_wr_opcode opcode, uint64_t id, unsigned flags) {
 }
 
 ibv_send_wr& SendBatch::last() {
-  if (count_ == 0) fail(EINVAL);
+  if (count_ == 0) fail(EINVAL, "a setter came before any request");
   return error_ ? discarded_ : requests_[count_ - 1];
 }
 
 void SendBatch::set_scatter_list(std::span<const ibv_sge> list) {
   ibv_send_wr& request = last();
-  if (list.size() > cap_.max_send_sge) fail(EINVAL);
+  if (list.size() > cap_.max_send_sge) fail(EINVAL, "there are more scatter entries than max_send_sge");
   if (error_) return;
   std::ranges::copy(list, request.sg_list);
   request.num_sge = static_cast<int>(list.size());
@@ -55,7 +55,8 @@ void SendBatch::set_inline_data(std::span<const ibv_data_buf> buffers) {
   std::byte* const copy = inline_data_.get() + (count_ - 1) * cap_.max_inline_data;
   uint32_t length = 0;
   for (const ibv_data_buf& buffer : buffers) {
-    if (buffer.length > cap_.max_inline_data - length) return fail(EINVAL);
+    if (buffer.length > cap_.max_inline_data - length)
+      return fail(EINVAL, "there is more inline data than max_inline_data");
     std::copy_n(static_cast<const std::byte*>(buffer.addr), buffer.length, copy + length);
     length += buffer.length;
   }
@@ -79,7 +80,7 @@ int complete(ibv_qp_ex* verbs) {
   int error = qp.batch->error();
   if (!error && qp.batch->list()) error = qp.shim->post_send_all(qp.nic_qp, qp.batch->list());
   qp.batch->end();
-  return error;
+  return reported("ibv_wr_complete", error);
 }
 
 void set_builders(ibv_qp_ex& ops) {
@@ -139,8 +140,9 @@ void enable_send_batch(Qp& qp, uint64_t operations) {
   const ibv_device_attr& device = context_of(qp.verbs().context).limits.device;
   const uint64_t connected = datagram | rdma | (device.atomic_cap != IBV_ATOMIC_NONE ? atomics : 0) |
                              (device.max_mw != 0 ? windows : 0);
-  require(qp.shim->post_send_all, EOPNOTSUPP);
-  require((operations & ~(qp.verbs().qp_type == IBV_QPT_UD ? datagram : connected)) == 0, EOPNOTSUPP);
+  require(qp.shim->post_send_all, EOPNOTSUPP, "the device has no ibv_wr_* calls");
+  require((operations & ~(qp.verbs().qp_type == IBV_QPT_UD ? datagram : connected)) == 0, EOPNOTSUPP,
+          "send_ops_flags %#lx are not all supported", operations);
   qp.batch = std::make_unique<SendBatch>(qp.cap);
   Libibverbs::of(qp.verbs().context->device).mark_extended(qp);
   qp.qp.wr_start = [](ibv_qp_ex* started) { batch_of(started).start(); };

@@ -30,7 +30,7 @@ class SendBatch {
   ibv_send_wr* list() { return count_ ? requests_.get() : nullptr; }
 
  private:
-  void fail(int error);
+  void fail(int error, const char* cause);
 
   const ibv_qp_cap cap_;
   // Room for a full send queue, whose pages stay untouched until a batch reaches them.

@@ -18,7 +18,7 @@ class Use {
   explicit Use(UseCount& count, int limit = INT_MAX) : count_(&count) {
     int used = count.load();
     do {
-      require(used < limit, ENOMEM);
+      require(used < limit, ENOMEM, "the device allows only %d of these", limit);
     } while (!count.compare_exchange_weak(used, used + 1));
   }
   Use(Use&& other) noexcept : count_(std::exchange(other.count_, nullptr)) {}

@@ -41,6 +41,17 @@ TEST_CASE("Work advances while the program makes no call", "[process]") {
   CHECK(readable(channel->fd, patience));
 }
 
+TEST_CASE("Posting and polling leave errno alone", "[process]") {
+  const Rig rig;
+  ibv_wc completion{};
+  errno = EDOM;
+  const int refusal = rig.requester.try_post(write(rig.local.sge(50'000)).at(rig.remote));
+  while (refusal == 0 && ibv_poll_cq(rig.requester.cq, 1, &completion) == 0) continue;
+  const int after = errno;
+  CHECK(refusal == 0);
+  CHECK(after == EDOM);
+}
+
 TEST_CASE("An idle connection never wakes the process", "[process]") {
   const Rig rig;
   REQUIRE(writes(rig));

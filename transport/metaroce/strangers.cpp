@@ -44,7 +44,7 @@ void answer_strangers(const Arrival& arrival, const Profile& profile, Counters& 
     if (!read_packet(bytes, packet, counters)) continue;
     auto* const control = std::get_if<wire::Control>(&packet.body);
     if (control != nullptr && control->type == wire::ControlType::datagram &&
-        wire::is_service(packet.base.dest_qp)) {
+        (wire::is_service(packet.base.dest_qp) || control->datagram.qkey == wire::returnable_qkey)) {
       control->type = wire::ControlType::datagram_returned;
       send_packet(output, reply_route(arrival.route, profile), packet.base.reply(Opcode::control), *control);
     } else {

@@ -13,6 +13,7 @@
 
 #include "transport/os/no_signals.hpp"
 #include "transport/os/system.hpp"
+#include "transport/os/thread.hpp"
 #include "transport/os/unix_socket.hpp"
 
 namespace metaroce::monitor {
@@ -68,7 +69,7 @@ Service::~Service() {
 }
 
 void Service::run() {
-  pthread_setname_np(pthread_self(), "metaroce-stat");
+  os::begin_thread("metaroce-stat");
   for (;;) {
     std::array<pollfd, 2> polled{{{stop_.get(), POLLIN}, {listener_.get(), POLLIN}}};
     poll(polled.data(), polled.size(), -1);

@@ -190,7 +190,7 @@ std::optional<wire::Address> source_for(const wire::Address& destination, int in
   auto* const name = v4 ? reinterpret_cast<sockaddr*>(&in) : reinterpret_cast<sockaddr*>(&in6);
   socklen_t size = v4 ? sizeof in : sizeof in6;
 
-  const os::Fd probe(socket(name->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const os::Fd probe = os::open_socket(name->sa_family, SOCK_DGRAM);
   if (connect(probe.get(), name, size) != 0 || getsockname(probe.get(), name, &size) != 0)
     return std::nullopt;
   return v4 ? wire::Address::from_v4(&in.sin_addr) : wire::Address::from_bytes(&in6.sin6_addr);

@@ -8,6 +8,7 @@
 
 #include "transport/os/no_signals.hpp"
 #include "transport/os/system.hpp"
+#include "transport/os/thread.hpp"
 
 namespace metaroce::netdev {
 
@@ -62,7 +63,7 @@ bool Watcher::try_refresh() try {
 void Watcher::run() {
   using namespace std::chrono;
   constexpr int retry_ms = 100;
-  pthread_setname_np(pthread_self(), "metaroce-net");
+  os::begin_thread("metaroce-net");
   std::array<pollfd, 2> polled{{{stop_.get(), POLLIN}, {notices_.descriptor(), POLLIN}}};
   for (bool is_stale = false;;) {
     poll(polled.data(), polled.size(), is_stale ? retry_ms : -1);

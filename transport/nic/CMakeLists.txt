@@ -5,6 +5,7 @@ add_library(metaroce_nic STATIC
   controllers.cpp
   cq.cpp
   datagram_qp.cpp
+  diagnosis.cpp
   grh.cpp
   keys.cpp
   links.cpp

@@ -80,6 +80,7 @@ std::shared_ptr<Adapter> Adapter::get() {
     std::this_thread::yield();
     lock.lock();
   }
+  os::require_kernel();
   const auto owner = std::make_shared<Owner>();
   known.running = &owner->adapter.emplace(settings::load());
   std::shared_ptr<Adapter> adapter(owner, known.running);

@@ -55,6 +55,7 @@ core::Profile ConnectedQp::profile_for(const wire::Address& destination) const {
   for (const auto& [key, value] : options_) {
     if (key != "profile") settings::set(profile, key, value);
   }
+  if (settings.debug) profile.qp_timeout = profile.wqe_timeout = profile.hrnr_limit = {};
   return profile;
 }
 
@@ -66,7 +67,8 @@ int ConnectedQp::modify(TagQp& tag, const ibv_qp_attr& attr, int mask, const met
   const bool is_alone = tags_.size() > 1 && (ends ? tag.tag_->number() != 0 : is_catching_up);
 
   AddressList addresses = addresses_;
-  if (path != nullptr && !connection_.is_connected() && !addresses.add(*path)) return EINVAL;
+  if (path != nullptr && !connection_.is_connected() && !addresses.add(*path))
+    return os::refuse(EINVAL, "the addresses make too many planes");
   if (moves && attr.qp_state == IBV_QPS_RTR && !connection_.is_connected()) {
     ibv_qp_attr whole = tag.attr_;
     merge(whole, attr, mask);
@@ -94,7 +96,7 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
   const Ports& ports = shard.ports();
   protocol::Peering peering{attr.dest_qp_num, bytes_of(attr.path_mtu), addresses.paths(ports, pd_.nic.index),
                             addresses.is_paired()};
-  if (peering.paths.empty()) return EINVAL;
+  if (peering.paths.empty()) return os::refuse(EINVAL, "it has no pair of addresses of one family");
   const wire::Address destination = peering.paths.front().remote;
   if (peering.paths.size() == 1)
     peering.paths = ports.spread(peering.paths.front(), pd_.nic.adapter->settings().planes);
@@ -104,7 +106,8 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
   for (const wire::Path& path : peering.paths) {
     if (ports.carries(path, peering.mtu)) continue;
     log_misfit(path, peering.mtu);
-    return EINVAL;
+    return os::refuse(EINVAL, "a path MTU of %u does not fit the interface; use the port's active_mtu",
+                      peering.mtu);
   }
 
   std::vector<std::shared_ptr<void>> planes;
@@ -130,7 +133,8 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
 
 void ConnectedQp::set_attributes(const ibv_qp_attr& attr, int mask) {
   protocol::Attributes& attributes = connection_.attributes();
-  if ((mask & IBV_QP_TIMEOUT) != 0) attributes.timeout = timeout_of(attr.timeout);
+  if ((mask & IBV_QP_TIMEOUT) != 0)
+    attributes.timeout = timeout_of(pd_.nic.adapter->settings().debug ? 0 : attr.timeout);
   if ((mask & IBV_QP_RETRY_CNT) != 0) attributes.retry_count = attr.retry_cnt;
   if ((mask & IBV_QP_RNR_RETRY) != 0) attributes.rnr_retry = attr.rnr_retry;
   if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) attributes.max_reads = attr.max_rd_atomic;

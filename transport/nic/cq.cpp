@@ -89,7 +89,7 @@ void Cq::arm(bool solicited_only) {
 
 int Cq::resize(uint32_t depth) {
   const std::lock_guard lock(mutex_);
-  if (depth < size_) return EINVAL;
+  if (depth < size_) return os::refuse(EINVAL, "it holds %u completions", size_.load());
   auto entries = std::make_unique_for_overwrite<Entry[]>(std::max(depth + 1, touched_));
   std::copy_n(entries_.get(), touched_, entries.get());
   entries_ = std::move(entries);

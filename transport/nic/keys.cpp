@@ -132,7 +132,7 @@ int Keys::replace_region(uint32_t key, const metaroce_shim_region& region) {
     const std::lock_guard lock(table_mutex_), bindings(windows_mutex_);
     const Entry* const found = entry(key);
     if (found == nullptr || found->window_type != 0) return EINVAL;
-    if (found->windows != 0) return EBUSY;
+    if (found->windows != 0) return os::refuse(EBUSY, "a window is still bound to it");
     swapped->name(found->grant.key);
     swapped.reset(place_of(key).exchange(swapped.release()));
   }
@@ -146,7 +146,7 @@ int Keys::remove(uint32_t key) {
     const std::lock_guard lock(table_mutex_), bindings(windows_mutex_);
     Entry* const found = entry(key);
     if (found == nullptr) return EINVAL;
-    if (found->windows != 0) return EBUSY;
+    if (found->windows != 0) return os::refuse(EBUSY, "a window is still bound to it");
     found->unbind();
     removed.reset(place_of(key).exchange(nullptr));
     --count_;
@@ -187,6 +187,36 @@ std::byte* Keys::find(const KeyedRange& range, Part touched) {
     return nullptr;
   }
   return reach_in(*found->region);
+}
+
+os::Cause Keys::explain(const KeyedRange& range) {
+  const std::lock_guard lock(windows_mutex_);
+  const Entry* const found = entry(range.key);
+  const unsigned rights = rights_for(range.access);
+  if (found == nullptr || found->grant.key != range.key) {
+    os::refuse(0, "no region or window has that key");
+  } else if (const Grant& grant = found->grant; found->pd != range.asker.pd) {
+    os::refuse(0, "the key is of another PD than the QP");
+  } else if (found->window_type != 0 &&
+             (found->region == nullptr || (rights & ~IBV_ACCESS_LOCAL_WRITE) == 0)) {
+    os::refuse(0, "the key is a window's, which must be bound, and is no lkey");
+  } else if (found->window_type == IBV_MW_TYPE_2 && found->qp != range.asker.qp) {
+    os::refuse(0, "the window is bound to QP %#x", found->qp);
+  } else if ((grant.access & rights) != rights) {
+    os::refuse(0, "the key lacks %s", name_of_right(range.access));
+  } else if (grant.reach(range.key, range.address, range.length, rights) == nullptr) {
+    os::refuse(0, "the key covers only %lu bytes at %#lx", grant.length, grant.iova);
+  } else {
+    os::refuse(0, "that memory was unmapped or protected after it was registered");
+  }
+  return os::take_cause();
+}
+
+const char* name_of_right(Access access) {
+  return access == Access::remote_read     ? "IBV_ACCESS_REMOTE_READ"
+         : access == Access::remote_write  ? "IBV_ACCESS_REMOTE_WRITE"
+         : access == Access::remote_atomic ? "IBV_ACCESS_REMOTE_ATOMIC"
+                                           : "IBV_ACCESS_LOCAL_WRITE";
 }
 
 bool Keys::is_relaxed(uint32_t key) {

@@ -16,6 +16,7 @@
 
 #include "shim/metaroce_shim.h"
 #include "transport/core/memory.hpp"
+#include "transport/os/cause.hpp"
 #include "transport/os/registered_pages.hpp"
 
 namespace metaroce::nic {
@@ -41,6 +42,9 @@ struct Part {
   uint64_t length = 0;
 };
 
+// The access flag that it needs.
+const char* name_of_right(core::Access access);
+
 class Keys {
  public:
   Keys();
@@ -59,6 +63,9 @@ class Keys {
   auto with_memory(const KeyedRange& range, Part touched, Use use) {
     return mappings_.access([&] { return use(find(range, touched)); });
   }
+
+  // Why `with_memory` gave none, or the memory could not be touched.
+  os::Cause explain(const KeyedRange& range);
 
   // Whether it names a region that has IBV_ACCESS_RELAXED_ORDERING. A window never does.
   bool is_relaxed(uint32_t key);

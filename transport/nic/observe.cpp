@@ -1,54 +1,15 @@
 // All that the NIC tells the monitor: its figures, and its changes of state.
 #include <algorithm>
-#include <array>
 #include <functional>
 
+#include "shim/names.hpp"
 #include "transport/nic/adapter.hpp"
 #include "transport/nic/datagram_qp.hpp"
 #include "transport/nic/tag_qp.hpp"
 
 namespace metaroce::nic {
-namespace {
 
-const char* name_of(ibv_qp_state state) {
-  constexpr std::array names{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
-  return state < names.size() ? names[state] : "?";
-}
-
-// Null for what is no news.
-const char* reason_for(core::Status status) {
-  using enum core::Status;
-  switch (status) {
-    case success:
-    case flushed:
-      return nullptr;
-    case local_length:
-      return "the message is too long";
-    case local_protection:
-      return "its lkey does not cover its memory, or that is unmapped";
-    case local_access:
-      return "the peer's write with immediate was not allowed";
-    case bind_error:
-      return "the key cannot be bound or invalidated";
-    case bad_response:
-      return "the response does not fit the request";
-    case remote_invalid_request:
-      return "the peer calls it invalid, as for a short receive or another path MTU";
-    case remote_access:
-      return "the peer refuses its rkey, address or access";
-    case remote_operation:
-      return "the peer's QP has failed";
-    case retry_exceeded:
-      return "the retry limit passed, with the peer silent or its QP not ready";
-    case rnr_retry_exceeded:
-      return "the peer posted no receive in time";
-    case work_timeout:
-      return "it outlasted `wqe_timeout`";
-  }
-  return nullptr;
-}
-
-}  // namespace
+using shim::name_of;
 
 void Adapter::add_figures(monitor::Report& report) {
   for (unsigned i = 0; i < worker_count_; ++i) {

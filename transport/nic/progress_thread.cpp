@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -10,8 +9,10 @@
 #include <array>
 #include <span>
 
+#include "transport/os/epoll.hpp"
 #include "transport/os/no_signals.hpp"
 #include "transport/os/system.hpp"
+#include "transport/os/thread.hpp"
 
 namespace metaroce::nic {
 namespace {
@@ -35,9 +36,7 @@ void ask_for_short_slices() {
 }  // namespace
 
 ProgressThread::ProgressThread(int packets)
-    : packets_(packets),
-      epoll_(epoll_create1(EPOLL_CLOEXEC)),
-      timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) {
+    : packets_(packets), epoll_(os::open_epoll()), timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) {
   if (!epoll_ || !timer_) throw os::system_error("make the engine's timer");
   control(EPOLL_CTL_ADD, packets, EPOLLIN, nullptr);
   // By its edge, so that it need never be read.
@@ -45,8 +44,8 @@ ProgressThread::ProgressThread(int packets)
 }
 
 void ProgressThread::control(int operation, int descriptor, uint32_t events, void* tag) {
-  epoll_event event{.events = events, .data = {.ptr = tag}};
-  if (epoll_ctl(epoll_.get(), operation, descriptor, &event) != 0 && operation == EPOLL_CTL_ADD) {
+  const epoll_event event{.events = events, .data = {.ptr = tag}};
+  if (!os::control_epoll(epoll_, operation, descriptor, event) && operation == EPOLL_CTL_ADD) {
     throw os::system_error("watch a descriptor");
   }
 }
@@ -72,7 +71,7 @@ void ProgressThread::wake_by(Time time, Time now) {
 void ProgressThread::start(std::function<bool()> work) {
   const os::NoSignals no_signals;
   thread_ = std::thread([this, work = std::move(work)] {
-    pthread_setname_np(pthread_self(), "metaroce");
+    os::begin_thread("metaroce");
     ask_for_short_slices();
     while (sleep() && work()) continue;
   });
@@ -86,7 +85,7 @@ void ProgressThread::join() {
 
 bool ProgressThread::sleep() {
   std::array<epoll_event, 8> events;
-  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), -1);
+  const int count = os::await_events(epoll_, events);
   if (count < 0) return errno == EINTR;
   for (const epoll_event& event : std::span(events).first(count)) {
     if (event.data.ptr != nullptr) (*static_cast<std::function<void()>*>(event.data.ptr))();

@@ -3,6 +3,7 @@
 #include <functional>
 #include <utility>
 
+#include "shim/names.hpp"
 #include "transport/nic/adapter.hpp"
 #include "transport/nic/limits.hpp"
 #include "transport/nic/translate.hpp"
@@ -25,6 +26,7 @@ Qp::Qp(const metaroce_shim_qp_init& init, Worker& worker, uint32_t number)
       worker_(worker),
       number_(number),
       keys_(nic.adapter->keys()) {
+  if (nic.adapter->settings().debug) diagnosis_ = std::make_unique<Diagnosis>(number);
   cq_of(init.send_cq).attach(worker);
   cq_of(init.recv_cq).attach(worker);
 }
@@ -32,13 +34,20 @@ Qp::Qp(const metaroce_shim_qp_init& init, Worker& worker, uint32_t number)
 // `ahead` requests of the same list are not yet posted.
 int Qp::check(const ibv_send_wr& request, uint32_t ahead) const {
   const auto operation = operation_of(request.opcode);
-  if (attr_.qp_state < IBV_QPS_RTS || !operation || !allows(request)) return EINVAL;
+  if (attr_.qp_state < IBV_QPS_RTS)
+    return os::refuse(EINVAL, "QP %#x is in %s, not yet RTS", number_, shim::name_of(attr_.qp_state));
+  if (!operation || !allows(request))
+    return os::refuse(EINVAL, "QP %#x does not take opcode %d, or its address handle or window is null",
+                      number_, request.opcode);
   const bool has_list = operation != core::Operation::bind && operation != core::Operation::invalidate;
   if (has_list && (request.num_sge < 0 || std::cmp_greater(request.num_sge, init_.cap.max_send_sge)))
-    return EINVAL;
+    return os::refuse(EINVAL, "num_sge is %d, and max_send_sge %u", request.num_sge, init_.cap.max_send_sge);
   // Not the QP's own limit: NCCL posts more than it has asked for.
-  if (is_inline(request) && length_of(request) > max_inline_data) return EINVAL;
-  return sends_.used.load(relaxed) + ahead < init_.cap.max_send_wr ? 0 : ENOMEM;
+  if (is_inline(request) && length_of(request) > max_inline_data)
+    return os::refuse(EINVAL, "%lu bytes are too many to go inline", length_of(request));
+  if (sends_.used.load(relaxed) + ahead < init_.cap.max_send_wr) return 0;
+  return os::refuse(ENOMEM, "the send queue of QP %#x is full with %u requests; poll its CQ", number_,
+                    init_.cap.max_send_wr);
 }
 
 int Qp::post_send(ibv_send_wr* list, ibv_send_wr** bad, bool all_or_none) {
@@ -63,6 +72,7 @@ int Qp::post_send(ibv_send_wr* list, ibv_send_wr** bad, bool all_or_none) {
 void Qp::prepare(const ibv_send_wr& request, core::SendWork& work) {
   translate(request, work);
   work.request.signaled |= init_.signal_all != 0;
+  if (diagnosis_) diagnosis_->posted(work);
   sends_.used.fetch_add(1, relaxed);
   worker_.count_post(work.list.length() + work.inline_data.size());
 }
@@ -70,9 +80,14 @@ void Qp::prepare(const ibv_send_wr& request, core::SendWork& work) {
 int Qp::post_recv(ibv_recv_wr* list, unsigned flags, ibv_recv_wr** bad) {
   const auto lock = worker_.lock();
   const int error = post_each(list, bad, [&](const ibv_recv_wr& request) {
-    if (attr_.qp_state == IBV_QPS_RESET || init_.srq != nullptr) return EINVAL;
-    if (request.num_sge < 0 || std::cmp_greater(request.num_sge, init_.cap.max_recv_sge)) return EINVAL;
-    if (receives_.used.load(relaxed) >= init_.cap.max_recv_wr) return ENOMEM;
+    if (init_.srq != nullptr) return os::refuse(EINVAL, "QP %#x takes its receives from an SRQ", number_);
+    if (attr_.qp_state == IBV_QPS_RESET) return os::refuse(EINVAL, "QP %#x is in RESET", number_);
+    if (request.num_sge < 0 || std::cmp_greater(request.num_sge, init_.cap.max_recv_sge))
+      return os::refuse(EINVAL, "num_sge is %d, and max_recv_sge %u", request.num_sge,
+                        init_.cap.max_recv_sge);
+    if (receives_.used.load(relaxed) >= init_.cap.max_recv_wr)
+      return os::refuse(ENOMEM, "the receive queue of QP %#x is full with %u requests", number_,
+                        init_.cap.max_recv_wr);
     submit(request, flags);
     receives_.used.fetch_add(1, relaxed);
     return 0;
@@ -92,6 +107,7 @@ void Qp::wipe() {
   sends_.used = receives_.used = 0;
   attr_ = {};
   has_lost_completion_ = false;
+  if (diagnosis_) diagnosis_->forget();
 }
 
 std::byte* Qp::find(uint32_t key, uint64_t address, uint64_t length, Access access) {
@@ -99,20 +115,28 @@ std::byte* Qp::find(uint32_t key, uint64_t address, uint64_t length, Access acce
                           : access == Access::remote_write  ? IBV_ACCESS_REMOTE_WRITE
                           : access == Access::remote_atomic ? IBV_ACCESS_REMOTE_ATOMIC
                                                             : 0;
-  if ((attr_.qp_access_flags & needed) != needed) return nullptr;
   asked_ = {asker(), key, access, address, length};
+  if ((attr_.qp_access_flags & needed) != needed) {
+    os::refuse(0, "the QP's qp_access_flags lack %s", name_of_right(access));
+    if (const os::Cause cause = os::take_cause(); diagnosis_) diagnosis_->refused(asked_, cause);
+    return found_ = nullptr;
+  }
   // A shared queue's buffers belong to its own PD.
   if (access == Access::receive && init_.srq != nullptr)
     asked_.asker.pd = &static_cast<Srq*>(init_.srq)->pd();
   // A peer's request is refused as a whole, before any of it is carried out.
-  return found_ = keys_.with_memory(asked_, {0, needed != 0 ? length : 0}, std::identity());
+  found_ = keys_.with_memory(asked_, {0, needed != 0 ? length : 0}, std::identity());
+  if (found_ == nullptr && diagnosis_) diagnosis_->refused(asked_, keys_.explain(asked_));
+  return found_;
 }
 
 // Another thread may have revoked the key since `find`, or unmapped the memory.
 template <class Touch>
 bool Qp::touch_found(const std::byte* start, size_t size, Touch touch) {
-  return keys_.with_memory(asked_, {offset_of(start), size},
-                           [&](const std::byte* memory) { return memory == found_ && touch(); });
+  const bool touched = keys_.with_memory(
+      asked_, {offset_of(start), size}, [&](const std::byte* memory) { return memory == found_ && touch(); });
+  if (!touched && diagnosis_) diagnosis_->refused(asked_, keys_.explain(asked_));
+  return touched;
 }
 
 bool Qp::copy(std::byte* to, const std::byte* from, size_t size) {
@@ -146,6 +170,7 @@ bool Qp::invalidate(uint32_t key) { return keys_.invalidate(asker(), key); }
 
 void Qp::complete(const core::Completion& completion) {
   if (!completion.signaled && completion.status == core::Status::success) {
+    if (diagnosis_) diagnosis_->completed(completion);
     sends_.used.fetch_sub(1, relaxed);
     return;
   }
@@ -156,14 +181,19 @@ void Qp::complete(const core::Completion& completion) {
 
 void Qp::deliver(ibv_wc wc, const core::Completion& completion) {
   wc.qp_num = number_;
+  if (diagnosis_) diagnosis_->completed(completion);
   if (wc.status != IBV_WC_SUCCESS) log_failure(completion);
   const bool pushed = completion.is_receive ? cq_of(init_.recv_cq).push(wc, receives_, completion.solicited)
                                             : cq_of(init_.send_cq).push(wc, sends_, false);
-  if (!pushed && !std::exchange(has_lost_completion_, true)) raise(IBV_EVENT_QP_FATAL);
+  if (pushed || std::exchange(has_lost_completion_, true)) return;
+  if (diagnosis_)
+    os::say("QP %#x: a completion is lost, since its CQ is full; poll it, or make it deeper", number_);
+  raise(IBV_EVENT_QP_FATAL);
 }
 
 void Qp::failed(core::Failure failure) {
   log_failure(failure);
+  if (diagnosis_) diagnosis_->failed(failure);
   set_state(IBV_QPS_ERR);
   attr_.sq_draining = 0;
   if (failure == core::Failure::peer_invalid) raise(IBV_EVENT_QP_REQ_ERR);

@@ -6,7 +6,7 @@
 
 #include "transport/core/memory.hpp"
 #include "transport/nic/cq.hpp"
-#include "transport/nic/keys.hpp"
+#include "transport/nic/diagnosis.hpp"
 #include "transport/nic/srq.hpp"
 
 namespace metaroce::nic {
@@ -75,6 +75,7 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
   Occupancy sends_;
   Occupancy receives_;
   bool has_lost_completion_ = false;
+  std::unique_ptr<Diagnosis> diagnosis_;  // Only with the setting `debug`.
 };
 
 }  // namespace metaroce::nic

@@ -17,18 +17,30 @@ using Nic = metaroce_shim_nic;
 using Pd = metaroce_shim_pd;
 using os::attempt;
 
-// What a forked child has inherited belongs to its parent.
+// A hardware provider makes no system call to post or poll, and rsockets counts on errno staying as it is.
+struct KeptErrno {
+  KeptErrno() = default;
+  KeptErrno(const KeptErrno&) = delete;
+  ~KeptErrno() { errno = before; }
+
+  const int before = errno;
+};
+
+int refuse_inherited() { return os::refuse(EIO, "the object belongs to the parent of this forked process"); }
+
 template <class Call>
 int on(const Nic& nic, Call call, char* message = nullptr, size_t message_size = 0) noexcept {
-  return nic.adapter->is_inherited() ? EIO : attempt(call, message, message_size);
+  const KeptErrno kept;
+  return nic.adapter->is_inherited() ? refuse_inherited() : attempt(call, message, message_size);
 }
 
 // The same for the data path, which reaches no cancellation point and catches for itself.
 template <class Request, class Post>
 int post(const Nic& nic, Request* list, Request** bad, Post call) noexcept {
+  const KeptErrno kept;
   if (!nic.adapter->is_inherited()) return call();
   if (bad != nullptr) *bad = list;
-  return EIO;
+  return refuse_inherited();
 }
 
 Cq& self(metaroce_shim_cq* handle) { return *static_cast<Cq*>(handle); }
@@ -72,7 +84,8 @@ template <class Change>
 int change_region(const metaroce_shim_region& region, Change change) {
   return on(region.pd->nic, [&] {
     if (!os::guard::is_mapped(region.address, region.length, (region.access & IBV_ACCESS_LOCAL_WRITE) != 0))
-      return EFAULT;
+      return os::refuse(EFAULT, "the %zu bytes at %p are not all mapped with that access", region.length,
+                        region.address);
     return change(region.pd->nic.adapter->keys());
   });
 }
@@ -100,10 +113,12 @@ int free_key(Pd* pd, uint32_t key) {
 int create_qp(const metaroce_shim_qp_init* init, metaroce_shim_qp** made, uint32_t* number) {
   Nic& nic = init->pd->nic;
   return on(nic, [&] {
+    if (&init->send_cq->nic != &nic || &init->recv_cq->nic != &nic || (init->srq && &init->srq->nic != &nic))
+      return refuse_inherited();
     Worker* const worker = init->source_qpn != 0
                                ? nic.adapter->worker_of(init->source_qpn)
                                : &nic.adapter->choose_worker(self(init->send_cq), self(init->recv_cq));
-    if (worker == nullptr) return EINVAL;
+    if (worker == nullptr) return os::refuse(EINVAL, "source_qpn names no QP of this process");
     std::unique_ptr<Qp> qp;
     if (const auto lock = init->source_qpn != 0 ? worker->lock() : worker->lock_with_number();
         init->type == IBV_QPT_UD) {
@@ -148,6 +163,7 @@ constexpr metaroce_shim_ops ops{
     .destroy_cq = destroy<metaroce_shim_cq>,
     .poll_cq =
         [](metaroce_shim_cq* cq, int count, ibv_wc* completions, uint64_t* timestamps) noexcept {
+          const KeptErrno kept;
           return cq->nic.adapter->is_inherited() ? -EIO : self(cq).poll(count, completions, timestamps);
         },
     .arm_cq = [](metaroce_shim_cq* cq,

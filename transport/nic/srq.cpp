@@ -11,8 +11,9 @@ namespace metaroce::nic {
 int Srq::post(ibv_recv_wr* list, ibv_recv_wr** bad) {
   std::unique_lock lock(mutex_);
   const int error = post_each(list, bad, [&](const ibv_recv_wr& request) {
-    if (request.num_sge < 0 || static_cast<uint32_t>(request.num_sge) > attr_.max_sge) return EINVAL;
-    if (queue_.size() >= attr_.max_wr) return ENOMEM;
+    if (request.num_sge < 0 || static_cast<uint32_t>(request.num_sge) > attr_.max_sge)
+      return os::refuse(EINVAL, "num_sge is %d, and max_sge %u", request.num_sge, attr_.max_sge);
+    if (queue_.size() >= attr_.max_wr) return os::refuse(ENOMEM, "it is full with %u requests", attr_.max_wr);
     translate(request, 0, queue_.spare());
     queue_.push();
     return 0;
@@ -40,7 +41,8 @@ int Srq::modify(const ibv_srq_attr& attr, int mask) {
   ibv_srq_attr next = attr_;
   if ((mask & IBV_SRQ_MAX_WR) != 0) next.max_wr = attr.max_wr;
   if ((mask & IBV_SRQ_LIMIT) != 0) next.srq_limit = attr.srq_limit;
-  if (next.max_wr < queue_.size() || next.srq_limit > next.max_wr) return EINVAL;
+  if (next.max_wr < queue_.size() || next.srq_limit > next.max_wr)
+    return os::refuse(EINVAL, "max_wr is under srq_limit or the %u requests that it holds", queue_.size());
   attr_ = next;
   return 0;
 }

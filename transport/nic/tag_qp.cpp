@@ -27,9 +27,10 @@ std::unique_ptr<TagQp> TagQp::create(const metaroce_shim_qp_init& init, Worker& 
   const uint8_t tag = init.source_qpn >> number_bits;
   if (shared == nullptr || &shared->pd_ != init.pd || shared->tags_.front()->init_.type != init.type ||
       shared->tags_.front()->state() != IBV_QPS_RESET || shared->connection_.is_connected()) {
-    throw os::Error(EINVAL, "no such QP in RESET");
+    throw os::Error(os::refuse(EINVAL, "source_qpn names no QP of this PD and type in RESET"));
   }
-  if (shared->connection_.tags().find(tag) != nullptr) throw os::Error(EEXIST, "the QP has that tag");
+  if (shared->connection_.tags().find(tag) != nullptr)
+    throw os::Error(os::refuse(EEXIST, "the QP has tag %u", tag));
   return std::make_unique<TagQp>(init, shared->shared_from_this(), tag);
 }
 

@@ -69,6 +69,13 @@ ibv_wc_opcode opcode_of(Operation operation, bool is_receive) {
   return IBV_WC_SEND;
 }
 
+// To fence, UCX reads 8 bytes through a key that only Mellanox NICs provide. Its release builds do not check,
+// and elsewhere send its value for "none", which is never a key of ours. An empty Read fences just as well.
+bool is_ucx_fence(const ibv_send_wr& request) {
+  return request.opcode == IBV_WR_RDMA_READ && request.wr.rdma.rkey == 0xff &&
+         request.wr.rdma.remote_addr == 0 && length_of(request) == 8;
+}
+
 core::Binding binding_of(const ibv_send_wr& request) {
   const auto& [window, new_key, info] = request.bind_mw;
   const uint32_t region_key = info.length != 0 && info.mr != nullptr ? info.mr->lkey : 0;
@@ -143,7 +150,7 @@ void translate(const ibv_send_wr& request, core::SendWork& work) {
 
   work.list.clear();
   work.inline_data.clear();
-  if (operation == Operation::bind || operation == Operation::invalidate) return;
+  if (operation == Operation::bind || operation == Operation::invalidate || is_ucx_fence(request)) return;
   if (!is_inline(request)) {
     for (const ibv_sge& segment : segments_of(request))
       work.list.add({segment.addr, segment.length, segment.lkey});

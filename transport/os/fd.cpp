@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -66,5 +68,11 @@ void Fd::close_all_in_child() {
     close_directly(fd);
   }
 }
+
+Fd open_socket(int family, int type, int protocol) {
+  return Fd(static_cast<int>(syscall(SYS_socket, family, type | SOCK_CLOEXEC, protocol)));
+}
+
+Fd open_epoll() { return Fd(static_cast<int>(syscall(SYS_epoll_create1, EPOLL_CLOEXEC))); }
 
 }  // namespace metaroce::os

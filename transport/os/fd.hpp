@@ -31,4 +31,8 @@ class Fd {
   unsigned born_ = generation_;
 };
 
+// Both close on exec. They go round libc, or a preloaded librspreload would make them rsockets, through us.
+Fd open_socket(int family, int type, int protocol = 0);
+Fd open_epoll();
+
 }  // namespace metaroce::os

@@ -10,10 +10,19 @@
 
 #include "transport/os/error.hpp"
 
+#if !__GLIBC_PREREQ(2, 34)
+#error "metaroce needs glibc 2.34 or later"
+#endif
+
 namespace metaroce::os {
 
 // "cannot `action`: reason", with the cure if there is a usual one.
 Error system_error(const std::string& action, int code = errno);
+
+// As in "6.5".
+bool kernel_is_at_least(const char* release);
+// Throws Error on a kernel that lacks what our sockets need.
+void require_kernel();
 
 inline bool set_option(int socket, int level, int name, int value) {
   return setsockopt(socket, level, name, &value, sizeof value) == 0;

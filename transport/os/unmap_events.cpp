@@ -12,6 +12,7 @@
 #include "transport/os/backoff.hpp"
 #include "transport/os/loaded_libraries.hpp"
 #include "transport/os/no_signals.hpp"
+#include "transport/os/thread.hpp"
 
 namespace metaroce::os {
 namespace {
@@ -52,7 +53,7 @@ bool UnmapEvents::start() {
 }
 
 void UnmapEvents::run() {
-  pthread_setname_np(pthread_self(), "metaroce-mem");
+  begin_thread("metaroce-mem");
   std::array<pollfd, 2> polled{{{stop_.get(), POLLIN}, {events_.get(), POLLIN}}};
   while (poll(polled.data(), polled.size(), -1) < 0 ||
          (polled[0].revents == 0 && polled[1].revents == POLLIN)) {

@@ -9,6 +9,6 @@ target_link_libraries(metaroce_psp PUBLIC metaroce_key_file metaroce_wire PkgCon
 add_library(metaroce-psp MODULE module.cpp)
 target_compile_definitions(metaroce-psp PRIVATE METAROCE_VERSION="${PROJECT_VERSION}")
 target_link_options(metaroce-psp PRIVATE LINKER:--exclude-libs,ALL)
-target_link_libraries(metaroce-psp PRIVATE metaroce_psp)
+target_link_libraries(metaroce-psp PRIVATE metaroce_psp metaroce_throw)
 set_target_properties(metaroce-psp PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/metaroce)
 install(TARGETS metaroce-psp DESTINATION ${CMAKE_INSTALL_LIBDIR}/metaroce COMPONENT runtime)

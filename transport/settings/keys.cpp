@@ -77,6 +77,7 @@ const std::vector<Key<Settings>>& process_keys() {
       key("capture", &Settings::capture, FileName{}),
       key("log", &Settings::log, FileName{}),
       key("report", &Settings::report, FileName{}),
+      key("debug", &Settings::debug, Flag{}),
   };
   return keys;
 }

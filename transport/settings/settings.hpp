@@ -52,6 +52,7 @@ struct Settings {
   std::string capture;  // A pcapng file of the process's packets.
   std::string log;      // A file for changes of state, or "stderr".
   std::string report;   // A file that gets the process's counters when it ends.
+  bool debug = false;   // Nothing times out, and each failure is explained.
 
   core::Profile profile;
   std::vector<NamedProfile> profiles;

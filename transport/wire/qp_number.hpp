@@ -12,6 +12,9 @@ constexpr unsigned slot_of(uint32_t qp) { return qp >> 16; }
 constexpr uint32_t service_bit = 1U << 31;
 constexpr bool is_service(uint32_t qp) { return (qp & service_bit) != 0; }
 
+// A datagram with this Q_Key comes back if nobody has its QP, as one for a service does. It is rdma_cm's.
+constexpr uint32_t returnable_qkey = 0x004d434d;
+
 // The same for two QPs only if one process is sure to have both.
 constexpr uint32_t receiver_of(uint32_t qp) { return is_service(qp) ? qp : qp & 0xFFFF0000; }
 

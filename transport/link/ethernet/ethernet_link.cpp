@@ -14,6 +14,7 @@
 #include "transport/link/ingress.hpp"
 #include "transport/link/udp/steering.hpp"
 #include "transport/os/fd.hpp"
+#include "transport/os/filter.hpp"
 #include "transport/os/system.hpp"
 
 namespace metaroce::link {
@@ -44,8 +45,7 @@ bool attach_filter(int socket, uint32_t packet, unsigned slot) {
       BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
       BPF_STMT(BPF_RET | BPF_K, 0),
   });
-  const sock_fprog filter{program.size(), program.data()};
-  return setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0;
+  return os::set_filter(socket, SOL_SOCKET, SO_ATTACH_FILTER, program);
 }
 
 // It receives nothing until it is bound.

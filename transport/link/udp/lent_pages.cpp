@@ -4,24 +4,17 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstring>
+
+#include "transport/os/system.hpp"
 
 namespace metaroce::link {
 namespace {
 
 // Fresh pages cost more than a copy does, so a chunk is taken from its process only after this many others.
 constexpr uint64_t stale_after = 1024;
-
-// Older kernels copy what is spliced into a UDP socket.
-bool kernel_borrows_pages() {
-  utsname system{};
-  uname(&system);
-  return strverscmp(system.release, "6.5") >= 0;
-}
 
 }  // namespace
 
@@ -31,7 +24,8 @@ LentPages::~LentPages() {
 
 bool LentPages::prepare() {
   std::array<int, 2> ends{};
-  if (!kernel_borrows_pages() || pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return false;
+  // Older kernels copy what is spliced into a UDP socket.
+  if (!os::kernel_is_at_least("6.5") || pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return false;
   pipe_out_ = os::Fd(ends[0]);
   pipe_in_ = os::Fd(ends[1]);
   // A user who has many pipes gets small ones.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "transport/link/udp/port_group.hpp"
+#include "transport/os/filter.hpp"
 
 namespace metaroce::link {
 namespace {
@@ -69,8 +70,7 @@ bool steer(int socket, std::span<const unsigned> live_slots, std::span<const Ser
   }
   program.load_slot();
   program.return_loaded();
-  const sock_fprog filter{static_cast<uint16_t>(program.instructions.size()), program.instructions.data()};
-  return setsockopt(socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &filter, sizeof filter) == 0;
+  return os::set_filter(socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, program.instructions);
 }
 
 }  // namespace metaroce::link

@@ -7,6 +7,12 @@
 #include <cerrno>
 #include <cstring>
 
+#if __has_include(<valgrind/memcheck.h>)
+#include <valgrind/memcheck.h>
+#else
+#define VALGRIND_MAKE_MEM_DEFINED(address, size)
+#endif
+
 namespace metaroce::link {
 namespace {
 
@@ -42,6 +48,8 @@ Buffer UdpSender::take(const Destination& to, size_t stride) {
 }
 
 void UdpSender::send(const Batch& batch) {
+  // A program may send the padding of its structures, which no NIC would object to.
+  VALGRIND_MAKE_MEM_DEFINED(batch.bytes.data(), batch.bytes.size());
   aim(batch.route);
   const size_t packets = batch.count();
   const int socket = sources_.socket_for(route_.entropy, bound_to_);

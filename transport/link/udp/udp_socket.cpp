@@ -1,11 +1,11 @@
 #include "transport/link/udp/udp_socket.hpp"
 
-#include <linux/filter.h>
 #include <netinet/udp.h>
 
 #include <climits>
 #include <cstring>
 
+#include "transport/os/filter.hpp"
 #include "transport/os/system.hpp"
 
 namespace metaroce::link {
@@ -40,7 +40,7 @@ wire::Address SocketAddress::address() const {
 }
 
 os::Fd open_udp_socket(int family) {
-  os::Fd fd(socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  os::Fd fd = os::open_socket(family, SOCK_DGRAM | SOCK_NONBLOCK);
   if (!fd) return errno == EAFNOSUPPORT && family == AF_INET6 ? open_udp_socket(AF_INET) : os::Fd();
   os::set_option(fd.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   // Only the interface's MTU counts. One learnt from a router would outlast its fault by minutes.
@@ -79,8 +79,7 @@ void prepare_to_receive(int socket) {
 
 void refuse_to_receive(int socket) {
   sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
-  const sock_fprog program{1, &drop};
-  setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+  os::set_filter(socket, SOL_SOCKET, SO_ATTACH_FILTER, {&drop, 1});
 }
 
 }  // namespace metaroce::link
