@@ -22,14 +22,16 @@ add_library(metaroce-kernel-abi MODULE
   cm/handshake.cpp
   cm/id.cpp
   cm/ids.cpp
+  cm/inquiry.cpp
   cm/network.cpp
   cm/ports.cpp
   entries.cpp
   files.cpp
+  netlink.cpp
   uverbs.cpp
 )
 target_link_libraries(metaroce-kernel-abi PRIVATE
-  metaroce_kernel_model metaroce_netdev metaroce_monitor metaroce_settings)
+  metaroce_kernel_model metaroce_netdev metaroce_monitor metaroce_settings metaroce_throw PkgConfig::LIBNL)
 target_link_options(metaroce-kernel-abi PRIVATE
   LINKER:--as-needed,--no-undefined,-z,nodelete "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 

@@ -1,6 +1,7 @@
 #include "kernel-abi/devices.hpp"
 
 #include <algorithm>
+#include <functional>
 
 namespace metaroce::kernel_abi {
 namespace {
@@ -27,6 +28,19 @@ void update_gids(Device& device) {
   }
 }
 
+// Libraries pick a device by its speed, and cannot tell where it leads. So beside a way to other hosts, we
+// offer no container bridge, and no tunnel but the default route's.
+void keep_the_best(std::vector<Interface>& interfaces, int default_route) {
+  const auto narrow_to = [&](auto test) {
+    if (std::ranges::any_of(interfaces, test)) std::erase_if(interfaces, std::not_fn(test));
+  };
+  narrow_to([&](const Interface& each) { return !each.internal || each.index == default_route; });
+  if (std::ranges::any_of(interfaces, &Interface::is_rail))
+    narrow_to([&](const Interface& each) { return each.is_rail() || each.index == default_route; });
+  const auto first = std::ranges::find(interfaces, default_route, &Interface::index);
+  if (first != interfaces.end()) std::rotate(interfaces.begin(), first, first + 1);
+}
+
 }  // namespace
 
 std::optional<uint8_t> Device::gid_index(const wire::Address& address) const {
@@ -35,7 +49,8 @@ std::optional<uint8_t> Device::gid_index(const wire::Address& address) const {
   return found - gids.begin();
 }
 
-std::vector<Interface> DeviceTable::choose(std::span<const Interface> interfaces) const {
+std::vector<Interface> DeviceTable::choose(std::span<const Interface> interfaces,
+                                           int (*default_route)()) const {
   std::vector<Interface> chosen;
   const auto take = [&](auto test) { std::ranges::copy_if(interfaces, std::back_inserter(chosen), test); };
   const auto usable = [](const Interface& each) { return each.up && !each.addresses.empty(); };
@@ -46,7 +61,13 @@ std::vector<Interface> DeviceTable::choose(std::span<const Interface> interfaces
   take([&](const Interface& each) {
     return usable(each) && !each.loopback && !each.addresses[0].is_link_local_v6();
   });
-  if (!devices_.empty()) return chosen;
+  if (!devices_.empty()) {
+    // A later call must not add what the first one left out.
+    const bool has_rail = std::ranges::any_of(chosen, &Interface::is_rail);
+    std::erase_if(chosen, [&](const Interface& each) { return has_rail ? !each.is_rail() : each.internal; });
+    return chosen;
+  }
+  if (chosen.size() > 1) keep_the_best(chosen, default_route());
   if (chosen.empty()) take([&](const Interface& each) { return usable(each) && !each.loopback; });
   if (chosen.empty()) take(usable);
   return chosen;
@@ -54,26 +75,20 @@ std::vector<Interface> DeviceTable::choose(std::span<const Interface> interfaces
 
 const std::vector<Device>& DeviceTable::update(std::span<const Interface> interfaces,
                                                int (*default_route)()) {
-  const auto is = [](const Device& device, const Interface& interface) {
-    return device.interface.index == interface.index && device.interface.name == interface.name;
-  };
   std::erase_if(devices_, [&](const Device& device) {
-    return std::ranges::none_of(interfaces, [&](const Interface& each) { return is(device, each); });
+    return std::ranges::count(interfaces, device.interface.index, &Interface::index) == 0;
   });
-
-  std::vector<Interface> chosen = choose(interfaces);
-  if (devices_.empty() && wanted_.empty() && chosen.size() > 1) {
-    const auto first = std::ranges::find(chosen, default_route(), &Interface::index);
-    if (first != chosen.end()) std::rotate(chosen.begin(), first, first + 1);
-  }
-  for (const Interface& interface : chosen) {
-    if (std::ranges::none_of(devices_, [&](const Device& each) { return is(each, interface); })) {
-      devices_.push_back({interface, guid_of(interface)});
-    }
+  for (const Interface& interface : choose(interfaces, default_route)) {
+    const auto is_its = [&](const Device& each) { return each.interface.index == interface.index; };
+    if (std::ranges::none_of(devices_, is_its))
+      devices_.push_back({interface, guid_of(interface), interface.name});
   }
   for (Device& device : devices_) {
     device.interface = *std::ranges::find(interfaces, device.interface.index, &Interface::index);
     update_gids(device);
+    // A new interface may have taken its old name.
+    if (std::ranges::count(devices_, device.first_name, &Device::first_name) > 1)
+      device.first_name = device.interface.name;
   }
   return devices_;
 }

@@ -4,18 +4,9 @@
 
 #include "kernel-abi/backends.hpp"
 #include "kernel-abi/per_process.hpp"
-#include "transport/settings/settings.hpp"
 
 namespace metaroce::kernel_abi {
 namespace {
-
-settings::Settings settings_or_defaults() {
-  try {
-    return settings::load();
-  } catch (const settings::Error&) {
-    return {};  // Opening any device then fails, and says why.
-  }
-}
 
 struct Host {
   explicit Host(const settings::Settings& settings = settings_or_defaults())
@@ -41,6 +32,14 @@ struct Listing {
 };
 
 }  // namespace
+
+settings::Settings settings_or_defaults() {
+  try {
+    return settings::load();
+  } catch (const settings::Error&) {
+    return {};  // Opening any device then fails, and says why.
+  }
+}
 
 std::vector<Device> current_devices() {
   if (Listing::is_running) return {};

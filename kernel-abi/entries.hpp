@@ -23,6 +23,8 @@ constexpr size_t path_limit = 512;
 // A device is the read end of a pipe, on which the real `write` fails.
 constexpr mode_t uverbs_mark = S_IFIFO | S_ISVTX | 0600;
 constexpr mode_t rdma_cm_mark = S_IFIFO | S_ISVTX | 0660;
+// An RDMA netlink socket is one of a family in which the kernel refuses every request.
+constexpr mode_t netlink_mark = S_IFSOCK | S_ISVTX | 0600;
 // A folder is a memory file: its path in `path_limit` bytes, then a whole `dirent` for each entry.
 constexpr mode_t folder_mark = S_IFREG | S_ISVTX | 0404;
 
@@ -31,6 +33,8 @@ struct Entries {
   int (*stat)(const char* path, struct stat* status);
   int (*open)(const char* path, int flags);
   ssize_t (*write)(int fd, mode_t mark, const void* bytes, size_t size);
+  // `target` has room for PATH_MAX bytes, and gets a final zero.
+  ssize_t (*read_link)(const char* path, char* target);
 };
 
 }  // namespace metaroce::kernel_abi

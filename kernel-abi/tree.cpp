@@ -1,6 +1,7 @@
 #include "kernel-abi/tree.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <string_view>
 
@@ -12,10 +13,6 @@ namespace metaroce::kernel_abi {
 namespace {
 
 using Kind = Node::Kind;
-
-// Far above the numbers that a kernel gives its own devices.
-constexpr long first_uverbs_number = 10000;
-constexpr long first_uverbs_number_beneath = 1'000'000'000;
 
 // Is told the whole tree, leaf by leaf, and keeps what lies at one path.
 class Finder {
@@ -70,10 +67,43 @@ std::string rate_of(const Device& device) {
   return netdev::port_speed(found != interfaces.end() ? *found : device.interface, device.planes).text;
 }
 
-std::string numa_node_of(const Device& device) {
-  int node = -1;
-  std::ifstream("/sys/class/net/" + device.interface.name + "/device/numa_node") >> node;
-  return std::to_string(node);
+// The PCI function of the interface, or of the first NIC beneath it. For a virtual one, its own folder.
+std::filesystem::path parent_of(const Device& device) {
+  const std::filesystem::path net = "/sys/class/net";
+  const auto interfaces = netdev::list_interfaces(netdev::Speeds::skip);
+  std::vector<const netdev::Interface*> carriers = netdev::nics_of(device.interface, interfaces);
+  carriers.insert(carriers.begin(), &device.interface);
+  for (const netdev::Interface* each : carriers) {
+    std::error_code absent;
+    // A virtio NIC is a child of its PCI function.
+    for (auto path = canonical(net / each->name / "device", absent); path.has_relative_path();
+         path = path.parent_path()) {
+      if (read_symlink(path / "subsystem", absent).filename() == "pci") return path;
+    }
+  }
+  return net / device.interface.name;
+}
+
+// Only what tells its place in the machine. By its PCI IDs, libibverbs would give it to the NIC's own
+// provider.
+void describe_parent(Finder& tree, const std::string& folder, const Device& device) {
+  if (!tree.enter(folder)) return;
+  const std::filesystem::path parent = parent_of(device);
+  if (tree.is_at(folder)) tree.found->link = parent;
+  for (const std::string name : {"numa_node", "local_cpus", "local_cpulist", "max_link_speed",
+                                 "max_link_width", "current_link_speed", "current_link_width"}) {
+    std::string line = name == "numa_node" ? "-1" : "";
+    std::getline(std::ifstream(parent / name), line);
+    if (!line.empty()) tree.file(folder + '/' += name, line);
+  }
+  tree.add(folder + "/net/" + device.interface.name, Kind::folder);
+}
+
+void describe_uverbs(Finder& tree, const std::string& folder, const Device& device) {
+  tree.file(folder + "/ibdev", device.name());
+  tree.file(folder + "/abi_version", "1");
+  // With no device number, libibverbs neither compares it nor waits for udev.
+  tree.file(folder + "/dev", "0:0");
 }
 
 void describe_port(Finder& tree, const std::string& port, const Device& device) {
@@ -136,13 +166,9 @@ void describe_counters(Finder& tree, const std::string& port, const Device& devi
 }
 
 void describe(Finder& tree, const Device& device, CountersOf counters_of) {
-  const long first = device.is_beneath ? first_uverbs_number_beneath : first_uverbs_number;
-  const std::string uverbs = "/uverbs" + std::to_string(first + device.interface.index);
+  const std::string uverbs = "/uverbs" + std::to_string(device.number());
   tree.add(device_nodes + uverbs, Kind::uverbs);
-  tree.file(verbs_class + uverbs + "/ibdev", device.name());
-  tree.file(verbs_class + uverbs + "/abi_version", "1");
-  // With no device number, libibverbs neither compares it nor waits for udev.
-  tree.file(verbs_class + uverbs + "/dev", "0:0");
+  describe_uverbs(tree, verbs_class + uverbs, device);
 
   const std::string root = device_class + ('/' + device.name());
   if (!tree.enter(root)) return;
@@ -152,9 +178,8 @@ void describe(Finder& tree, const Device& device, CountersOf counters_of) {
   tree.file(root + "/node_desc", "MetaRoCE on " + device.interface.name);
   tree.file(root + "/backend", device.binding().text());
   tree.file(root + "/hca_type", "MetaRoCE");
-  tree.file(root + "/device/numa_node", tree.is_at(root + "/device/numa_node") ? numa_node_of(device) : "");
-  tree.add(root + "/device/net/" + device.interface.name, Kind::folder);
-  tree.add(root + "/device/infiniband_verbs" + uverbs, Kind::folder);
+  describe_parent(tree, root + "/device", device);
+  describe_uverbs(tree, root + "/device/infiniband_verbs" + uverbs, device);
   describe_port(tree, root + "/ports/1", device);
   describe_counters(tree, root + "/ports/1", device, counters_of);
 }

@@ -21,6 +21,7 @@ struct Node {
   Kind kind = Kind::folder;
   std::string text;             // Of a file.
   std::vector<Child> children;  // Of a folder. Devices come in their order.
+  std::string link;             // Of a folder that stands for one of the kernel's.
 };
 
 using CountersOf = core::Counters (*)(const std::string& interface);

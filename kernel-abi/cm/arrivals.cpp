@@ -6,6 +6,7 @@ namespace metaroce::cm {
 
 void Connections::receive(const Peer& from, const Message& message, Time now) {
   if (is_service(from.qp_number)) return on_bounce(from, message, now);
+  if (is_returned_probe(message)) return on_end(*find(message.from), message, now);
 
   const auto requested = by_requester_.find(message.from);
   Connection* const connection =
@@ -49,6 +50,12 @@ void Connections::receive(const Peer& from, const Message& message, Time now) {
     case Type::gone:
       return on_end(*connection, message, now);
   }
+}
+
+// The peer's host has no such QP. A probe between two ids of our own differs in that we know both.
+bool Connections::is_returned_probe(const Message& message) {
+  const Connection* const sender = message.type == Type::probe ? find(message.from) : nullptr;
+  return sender && sender->remote == message.to && !find(message.to);
 }
 
 void Connections::on_bounce(const Peer& from, const Message& request, Time now) {

@@ -9,6 +9,7 @@
 #include "kernel-abi/error.hpp"
 #include "provider/metarocedv.h"
 #include "transport/os/loaded_libraries.hpp"
+#include "transport/wire/qp_number.hpp"
 
 // Linking to libibverbs would load it, perhaps from the wrong place, into any program that lists /sys.
 #define LOADED(library, function)                                   \
@@ -24,7 +25,7 @@ namespace {
 
 using kernel_abi::fail;
 
-constexpr uint32_t qkey = 0x004d434d;
+constexpr uint32_t qkey = wire::returnable_qkey;
 
 void* loaded_symbol(const char* library, const char* name) {
   for (const std::string& file : os::loaded_libraries(library)) {

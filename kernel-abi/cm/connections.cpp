@@ -77,19 +77,27 @@ void Connections::expire(Time now) {
 
 void Connections::on_deadline(Connection& connection, Time now) {
   // Silence is counted in tries, so a process that was stopped does not blame its peers.
-  const bool silent =
-      connection.tries >= (connection.state == State::disconnecting ? disconnect_tries : max_tries);
+  const unsigned tries = connection.tries;
   switch (connection.state) {
-    case State::requesting:
-    case State::replying:
     case State::offered:
     case State::answered:
-      if (!silent && now - connection.since < program_patience) return repeat(connection, now);
+      if (is_patient_) return arm(connection, now + program_patience);
+      [[fallthrough]];
+    case State::requesting:
+    case State::replying:
+      if (is_patient_ || (tries < max_tries && now - connection.since < program_patience))
+        return repeat(connection, now);
       change(connection, State::closed, Notice::timed_out, {}, now);
       return send(connection, Type::reject, {.reason = Reason::timeout});
     case State::established:
+      if ((tries >= tries_before_inquiry && surroundings_.inquire(connection.peer, now)) ||
+          (tries >= probe_tries && !is_patient_)) {
+        return change(connection, State::time_wait, Notice::disconnected, {}, now);
+      }
+      return repeat(connection, now);
     case State::disconnecting:
-      if (silent) return change(connection, State::time_wait, Notice::disconnected, {}, now);
+      if (tries >= disconnect_tries)
+        return change(connection, State::time_wait, Notice::disconnected, {}, now);
       return repeat(connection, now);
     case State::time_wait:
       return change(connection, State::closed, Notice::time_wait_over, {}, now);

@@ -28,15 +28,19 @@ class Surroundings {
  public:
   virtual ~Surroundings() = default;
   virtual Token new_token() = 0;
-  // It may lose, repeat and reorder. A message for an unbound service comes back from that service.
+  // It may lose, repeat and reorder. A message for a service or a QP that nobody has comes back from it.
   virtual void send(const Peer& peer, const Message& message) = 0;
+  // Asks the host of a silent peer. True: it has answered an earlier call that no process has the port.
+  virtual bool inquire(const Peer& /*peer*/, Time /*now*/) { return false; }
   virtual Admission admit(Token token, const Peer& peer, const Message& request) = 0;
   virtual void notify(Token token, Notice notice, const Message& cause) = 0;
 };
 
 class Connections {
  public:
-  explicit Connections(Surroundings& surroundings) : surroundings_(surroundings) {}
+  // A patient one waits for a silent peer, or a slow program, for ever.
+  explicit Connections(Surroundings& surroundings, bool is_patient = false)
+      : surroundings_(surroundings), is_patient_(is_patient) {}
 
   // These fill in the message's type and tokens. False: the connection's state does not allow it.
   Token connect(Peer peer, Message request, Time now);
@@ -89,6 +93,7 @@ class Connections {
   void change(Connection& connection, State state, Notice notice, const Message& cause, Time now);
   void repeat(Connection& connection, Time now);
 
+  bool is_returned_probe(const Message& message);
   void on_bounce(const Peer& from, const Message& request, Time now);
   void on_new_request(const Peer& from, const Message& request, Time now);
   void on_repeat(Connection& connection, const Peer& from, const Message& message);
@@ -97,6 +102,7 @@ class Connections {
   void on_deadline(Connection& connection, Time now);
 
   Surroundings& surroundings_;
+  const bool is_patient_;
   std::map<Token, Connection> connections_;
   std::map<Token, Token> by_requester_;
   std::set<std::pair<Time, Token>> deadlines_;

@@ -1,6 +1,5 @@
 #include "kernel-abi/cm/device.hpp"
 
-#include <sys/epoll.h>
 #include <sys/timerfd.h>
 
 #include <mutex>
@@ -10,7 +9,9 @@
 #include "kernel-abi/entries.hpp"
 #include "kernel-abi/files.hpp"
 #include "kernel-abi/per_process.hpp"
+#include "transport/os/epoll.hpp"
 #include "transport/os/no_signals.hpp"
+#include "transport/os/thread.hpp"
 
 namespace metaroce::cm {
 namespace {
@@ -75,13 +76,12 @@ class Device {
   }
 
   bool watch(int fd, uint32_t events, uint64_t channel = 0) {
-    epoll_event event{.events = events, .data = {.u64 = channel}};
-    return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
+    return os::control_epoll(epoll_, EPOLL_CTL_ADD, fd, {.events = events, .data = {.u64 = channel}});
   }
 
   void start() {
     timer_ = os::Fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
-    epoll_ = os::Fd(epoll_create1(EPOLL_CLOEXEC));
+    epoll_ = os::open_epoll();
     const os::NoSignals no_signals;
     pthread_t thread{};
     const auto body = [](void* self) -> void* { return static_cast<Device*>(self)->serve(); };
@@ -90,13 +90,13 @@ class Device {
       epoll_ = {};
       fail(error);
     }
-    pthread_setname_np(thread, "metaroce-cm");
     pthread_detach(thread);
   }
 
   void* serve() {
+    os::begin_thread("metaroce-cm");
     epoll_event event{};
-    while (epoll_wait(epoll_.get(), &event, 1, -1) >= 0 || errno == EINTR) {
+    while (os::await_events(epoll_, {&event, 1}) >= 0 || errno == EINTR) {
       const std::lock_guard lock(mutex_);
       // Whatever fails here is as good as a lost message.
       kernel_abi::as_system_call([&] {
@@ -129,8 +129,11 @@ class Device {
   bool leaving_ = false;
 };
 
+constinit std::atomic<bool> is_used{false};
+
 // Not `atexit`: the program's own handlers may still use their connections.
 [[gnu::destructor]] void at_exit() {
+  if (!is_used) return;
   kernel_abi::as_system_call([] {
     kernel_abi::per_process<Device>().say_goodbye();
     return 0;
@@ -139,7 +142,10 @@ class Device {
 
 }  // namespace
 
-int open_channel(int flags) { return kernel_abi::per_process<Device>().open_channel(flags); }
+int open_channel(int flags) {
+  is_used = true;
+  return kernel_abi::per_process<Device>().open_channel(flags);
+}
 
 bool try_command(int fd, kernel_abi::Bytes command) {
   return kernel_abi::per_process<Device>().try_command(fd, command);

@@ -4,12 +4,15 @@
 #include <map>
 
 #include "kernel-abi/cm/id.hpp"
+#include "kernel-abi/discovery.hpp"
 
 namespace metaroce::cm {
 
 class Manager final : Surroundings {
  public:
-  explicit Manager(std::function<void(int)> watch) : network_(std::move(watch)) {}
+  explicit Manager(std::function<void(int)> watch,
+                   const settings::Settings& settings = kernel_abi::settings_or_defaults())
+      : network_(std::move(watch), settings.udp_port), connections_(*this, settings.debug) {}
 
   // ids.cpp
   Id& create(Channel& channel, uint64_t uid, Space space, bool datagram);
@@ -44,12 +47,13 @@ class Manager final : Surroundings {
 
   Token new_token() override;
   void send(const Peer& peer, const Message& message) override { network_.send(peer, message); }
+  bool inquire(const Peer& peer, Time time) override { return network_.inquire(peer, time); }
   Admission admit(Token token, const Peer& peer, const Message& request) override;
   void notify(Token token, Notice notice, const Message& cause) override;
 
   Ports ports_;
   Network network_;
-  Connections connections_{*this};
+  Connections connections_;
   uint32_t next_handle_ = 0;
   std::map<uint32_t, Id> ids_;
   std::map<Token, Id*> by_token_;

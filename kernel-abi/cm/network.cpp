@@ -68,8 +68,32 @@ void Network::send(const Peer& peer, const Message& message) {
   }
 }
 
+bool Network::inquire(const Peer& peer, Time now) {
+  constexpr size_t max_inquiries = 64;
+  const auto local = attachment_of(peer.local);
+  // Only the built-in back end is sure to have a socket.
+  if (!local || !local->device.backend.is_built_in()) return false;
+  const netdev::Interface& interface = local->device.interface;
+  if (inquiries_.size() >= max_inquiries && !inquiries_.contains(peer.remote))
+    inquiries_.erase(inquiries_.begin());
+  Inquiry& inquiry =
+      inquiries_.try_emplace(peer.remote, peer.remote, udp_port_, interface.index).first->second;
+  if (interface.framing == wire::Framing::udp && inquiry.is_refused(now)) return true;
+  // Probes go to the dead process's socket until another process there notices. Any of them may get a message
+  // for a service that cannot exist, and it then looks who is alive.
+  constexpr int copies = 3;
+  for (int left = inquiry.ask(now) ? copies : 0; left > 0; --left)
+    send({peer.local, peer.remote, UINT32_MAX}, {.type = Type::wait});
+  return false;
+}
+
 void Network::receive(const std::function<void(const Peer&, const Message&)>& deliver) {
-  for (const auto& [index, each] : carriers_) each->receive(deliver);
+  for (const auto& [index, each] : carriers_) {
+    each->receive([&](const Peer& from, const Message& message) {
+      inquiries_.erase(from.remote);
+      deliver(from, message);
+    });
+  }
 }
 
 }  // namespace metaroce::cm

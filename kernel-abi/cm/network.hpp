@@ -5,6 +5,7 @@
 #include <map>
 
 #include "kernel-abi/cm/carrier.hpp"
+#include "kernel-abi/cm/inquiry.hpp"
 #include "kernel-abi/devices.hpp"
 
 namespace metaroce::cm {
@@ -20,7 +21,8 @@ struct Attachment {
 class Network {
  public:
   // `watch` is told each descriptor that is readable when `receive` has something.
-  explicit Network(std::function<void(int)> watch) : watch_(std::move(watch)) {}
+  Network(std::function<void(int)> watch, uint16_t udp_port)
+      : watch_(std::move(watch)), udp_port_(udp_port) {}
 
   // `interface`, if not 0, tells link-local addresses apart.
   std::optional<Attachment> attachment_of(const wire::Address& gid, int interface = 0);
@@ -34,6 +36,8 @@ class Network {
 
   // What cannot be sent is lost, as it might be on the way.
   void send(const Peer& peer, const Message& message);
+  // As Surroundings::inquire.
+  bool inquire(const Peer& peer, Time now);
   void receive(const std::function<void(const Peer&, const Message&)>& deliver);
 
  private:
@@ -45,10 +49,12 @@ class Network {
   const std::vector<kernel_abi::Device>& devices();
 
   std::function<void(int)> watch_;
+  const uint16_t udp_port_;
   std::optional<netdev::InterfaceWatch> changes_;
   std::optional<std::vector<kernel_abi::Device>> devices_;
   std::map<int, std::unique_ptr<Carrier>> carriers_;  // By interface index.
   std::map<std::pair<wire::Address, wire::Address>, Way> ways_;
+  std::map<wire::Address, Inquiry> inquiries_;  // Of the hosts that are silent.
   std::map<uint32_t, std::weak_ptr<void>> services_;
 };
 

@@ -23,7 +23,11 @@ constexpr unsigned max_burst = 32;
 // How long a program may take to accept or reject.
 constexpr Duration program_patience{60'000};
 // No kernel says goodbye for a process that was killed, so a connection asks this often.
-constexpr Duration probe_interval{5'000};
+constexpr Duration probe_interval{1'000};
+// For about 15 s.
+constexpr unsigned probe_tries = 28;
+// After so many, the peer's host is asked whether the process is still there.
+constexpr unsigned tries_before_inquiry = 2;
 // From the end of a connection until its QP may be used again.
 constexpr Duration time_wait{1'000};
 // An ended connection is remembered for longer than its peer repeats anything.

@@ -1,6 +1,7 @@
 # It needs libc alone, and runs before any sanitizer has started.
 add_library(metaroce-preload MODULE
-  commands.cpp descriptors.cpp folder.cpp lookup.cpp mappings.cpp open.cpp route.cpp signals.cpp stat.cpp)
+  commands.cpp descriptors.cpp folder.cpp lookup.cpp mappings.cpp open.cpp route.cpp sanitizers.cpp signals.cpp stat.cpp
+  working_folder.cpp)
 target_compile_options(metaroce-preload PRIVATE -fno-exceptions -fno-rtti -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
 target_link_options(metaroce-preload PRIVATE -fno-sanitize=all LINKER:--as-needed,--no-undefined,-z,now)
 target_link_libraries(metaroce-preload PRIVATE ${CMAKE_DL_LIBS})

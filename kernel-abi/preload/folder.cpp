@@ -113,6 +113,10 @@ namespace {
 using Filter = int (*)(const dirent*);
 using Order = int (*)(const void*, const void*);
 
+bool may_be_ours(const char* path) {
+  return Path::worth_resolving(AT_FDCWD, path, 0) || starts_in_our_folder(AT_FDCWD, path);
+}
+
 // Appends a copy of `entry`, or frees the whole list.
 bool append(dirent**& list, int count, const dirent& entry) {
   auto* const copy = static_cast<dirent*>(std::malloc(sizeof entry));
@@ -131,7 +135,7 @@ bool append(dirent**& list, int count, const dirent& entry) {
 
 template <Name name>
 int scan(const char* path, dirent*** result, Filter filter, Order order) {
-  DIR* const folder = Path::worth_resolving(AT_FDCWD, path, 0) ? our_opendir(path) : nullptr;
+  DIR* const folder = may_be_ours(path) ? our_opendir(path) : nullptr;
   if (!ours(folder)) {
     if (folder) our_closedir(folder);
     return Next<name>::template call<int>(path, result, filter, order);
@@ -149,7 +153,7 @@ int scan(const char* path, dirent*** result, Filter filter, Order order) {
 
 template <Name name>
 int expand(const char* pattern, int flags, int (*on_error)(const char*, int), glob_t* result) {
-  if (!(flags & GLOB_ALTDIRFUNC) && result && Path::worth_resolving(AT_FDCWD, pattern, 0)) {
+  if (!(flags & GLOB_ALTDIRFUNC) && result && may_be_ours(pattern)) {
     flags |= GLOB_ALTDIRFUNC;
     result->gl_opendir = [](const char* path) -> void* { return our_opendir(path); };
     result->gl_readdir = [](void* folder) { return our_readdir(static_cast<DIR*>(folder)); };

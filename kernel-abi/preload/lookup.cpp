@@ -1,6 +1,8 @@
-// Calls that only ask about a path. Our tree has no links and no extended attributes.
+// Calls that only ask about a path. Our tree has no extended attributes. Its one link, a device's `device`,
+// shows as a folder too.
 #include <unistd.h>
 
+#include <climits>
 #include <cstring>
 
 #include "kernel-abi/preload/interpose.hpp"
@@ -25,17 +27,28 @@ int check_access(const char* path, int how) {
       [&](const char* ours) { return permit(ours, how); });
 }
 
-template <int error>
-ssize_t refuse(const char* path) {
-  if (permit(path, F_OK) == 0) errno = error;
-  return -1;
-}
-
-template <Name name, int error, class... Rest>
-ssize_t always_refused(const char* path, Rest... rest) {
+template <Name name, class... Rest>
+ssize_t read_attributes(const char* path, Rest... rest) {
   return route(
       path, [&](const char* each) { return Next<name>::template call<ssize_t>(each, rest...); },
-      refuse<error>);
+      [](const char* ours) -> ssize_t {
+        if (permit(ours, F_OK) == 0) errno = ENOTSUP;
+        return -1;
+      });
+}
+
+ssize_t read_our_link(const char* path, char* target, size_t size) {
+  char whole[PATH_MAX];
+  const ssize_t length = std::min<ssize_t>(library().read_link(path, whole), std::min(size, sizeof whole));
+  if (length > 0) std::memcpy(target, whole, length);
+  return length;
+}
+
+template <Name name, class... Rest>
+ssize_t read_link(const char* path, char* target, size_t size, Rest... rest) {
+  return route(
+      path, [&](const char* each) { return Next<name>::template call<ssize_t>(each, target, size, rest...); },
+      [&](const char* ours) { return read_our_link(ours, target, size); });
 }
 
 template <Name name, Name version = "", class... Rest>
@@ -45,6 +58,9 @@ char* resolve(const char* path, char* resolved, Rest... rest) {
       [&](const char* each) { return Next<name, version>::template call<char*>(each, resolved, rest...); },
       [&](const char* ours) -> char* {
         if (permit(ours, F_OK) != 0) return nullptr;
+        // NCCL would take virtual interfaces with like names for ports of one NIC.
+        char target[PATH_MAX];
+        if (library().read_link(ours, target) > 0 && std::strstr(target, "/devices/pci")) ours = target;
         return resolved ? static_cast<char*>(std::memcpy(resolved, ours, std::strlen(ours) + 1))
                         : strdup(ours);
       });
@@ -71,29 +87,29 @@ INTERPOSE(char*, __realpath_chk, const char* path, char* resolved, size_t size) 
 INTERPOSE(char*, canonicalize_file_name, const char* path) { return our_realpath(path, nullptr); }
 
 INTERPOSE(ssize_t, readlink, const char* path, char* target, size_t size) {
-  return always_refused<"readlink", EINVAL>(path, target, size);
+  return read_link<"readlink">(path, target, size);
 }
 INTERPOSE(ssize_t, __readlink_chk, const char* path, char* target, size_t size, size_t room) {
-  return always_refused<"__readlink_chk", EINVAL>(path, target, size, room);
+  return read_link<"__readlink_chk">(path, target, size, room);
 }
 INTERPOSE(ssize_t, readlinkat, int folder, const char* path, char* target, size_t size) {
   return route(
       folder, path,
       [&](int at, const char* each) { return Next<"readlinkat">::call<ssize_t>(at, each, target, size); },
-      refuse<EINVAL>);
+      [&](const char* ours) { return read_our_link(ours, target, size); });
 }
 
 INTERPOSE(ssize_t, getxattr, const char* path, const char* key, void* value, size_t size) {
-  return always_refused<"getxattr", ENOTSUP>(path, key, value, size);
+  return read_attributes<"getxattr">(path, key, value, size);
 }
 INTERPOSE(ssize_t, lgetxattr, const char* path, const char* key, void* value, size_t size) {
-  return always_refused<"lgetxattr", ENOTSUP>(path, key, value, size);
+  return read_attributes<"lgetxattr">(path, key, value, size);
 }
 INTERPOSE(ssize_t, listxattr, const char* path, char* keys, size_t size) {
-  return always_refused<"listxattr", ENOTSUP>(path, keys, size);
+  return read_attributes<"listxattr">(path, keys, size);
 }
 INTERPOSE(ssize_t, llistxattr, const char* path, char* keys, size_t size) {
-  return always_refused<"llistxattr", ENOTSUP>(path, keys, size);
+  return read_attributes<"llistxattr">(path, keys, size);
 }
 
 }  // namespace metaroce::preload

@@ -20,7 +20,7 @@ Result absent(Arguments...) {
 }
 
 const Entries* load() {
-  static constexpr Entries none{absent, absent, absent};
+  static constexpr Entries none{absent, absent, absent, absent};
   char file[PATH_MAX] = "";
   Dl_info self{};
   if (dladdr(&none, &self)) {
@@ -68,7 +68,11 @@ bool Path::worth_resolving(int folder, const char* path, int error) {
 }
 
 Path::Path(int folder, const char* path) {
-  if (path[0] != '/') {
+  if (path[0] != '/' && folder == AT_FDCWD) {
+    const char* const working = working_folder();
+    if (!working) return;
+    std::memcpy(text_, working, sizeof text_ - 1);
+  } else if (path[0] != '/') {
     if (real_mode(folder) != kernel_abi::folder_mark || pread(folder, text_, sizeof text_ - 1, 0) < 0) return;
   }
   size_t length = std::strlen(text_);

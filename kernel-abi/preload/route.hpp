@@ -17,6 +17,9 @@ const kernel_abi::Entries& library();
 // The mode of the file that `fd` really is, or 0. It keeps errno.
 mode_t real_mode(int fd);
 
+// The working folder if it is one of ours, or else null. It keeps errno.
+const char* working_folder();
+
 // An absolute path without ".", ".." or spare slashes.
 class Path {
  public:
@@ -43,10 +46,12 @@ bool failed(Result result) {
   }
 }
 
-// Makes a call that takes a path: `real(folder, path)`, and if that fails `ours(canonical path)`.
-// With `undo`, ours also replaces a real call that succeeded.
-template <class Real, class Ours, class Undo = std::nullptr_t>
-auto route(int folder, const char* path, Real real, Ours ours, Undo undo = nullptr) {
+inline bool starts_in_our_folder(int folder, const char* path) {
+  return folder == AT_FDCWD && working_folder() && path && path[0] != '/' && path[0];
+}
+
+template <class Real, class Ours, class Undo>
+auto route_as_given(int folder, const char* path, Real real, Ours ours, Undo undo) {
   constexpr bool replaces = !std::is_null_pointer_v<Undo>;
   const int error_before = errno;
   const auto result = real(folder, path);
@@ -70,6 +75,16 @@ auto route(int folder, const char* path, Real real, Ours ours, Undo undo = nullp
     errno = error ? error : error_before;
     // The kernel's file may lie beyond a folder of ours.
     return error && !canonical.empty() ? real(AT_FDCWD, canonical.text()) : result;
+  }();
+}
+
+// Makes a call that takes a path: `real(folder, path)`, and if that fails `ours(canonical path)`.
+// With `undo`, ours also replaces a real call that succeeded.
+template <class Real, class Ours, class Undo = std::nullptr_t>
+auto route(int folder, const char* path, Real real, Ours ours, Undo undo = nullptr) {
+  if (!starts_in_our_folder(folder, path)) return route_as_given(folder, path, real, ours, undo);
+  return [&]() __attribute__((noinline)) {
+    return route_as_given(folder, Path(folder, path).text(), real, ours, undo);
   }();
 }
 

@@ -44,14 +44,8 @@ echo '1: CA' > node_type; echo 1111:2222:3333:4444 > node_guid
 exec "$@"
 """
 
-NETLINK = """
-import ctypes, socket
-def can_ask_the_kernel():
-    return ctypes.CDLL(None).socket(socket.AF_NETLINK, socket.SOCK_RAW, 20) >= 0
-before = can_ask_the_kernel()
-ctypes.CDLL("libibverbs.so.1")
-print(before, can_ask_the_kernel())
-"""
+# Only netlink gives a device an index.
+INDEX = "from pyverbs.device import get_device_list; print(get_device_list()[0].index)"
 
 
 def devices(output):
@@ -126,7 +120,11 @@ def test_the_kernels_devices_stay_beside_ours(fabric, metaroce):
     assert re.search(r"rdma_cm\nuverbs0\nuverbs\d{5}\n1:3\n$", output)
 
 
-def test_only_libibverbs_is_kept_from_the_kernels_device_list(fabric, metaroce, build):
+def test_libibverbs_finds_our_devices_by_netlink_where_the_kernel_has_that(make_fabric, metaroce, build):
+    host = make_fabric(planes=2).hosts[0]
     script = 'LD_PRELOAD=$LD_PRELOAD:libkernel_netlink.so exec "$@"'
-    argv = [metaroce, "run", "sh", "-c", script, "-", sys.executable, "-c", NETLINK]
-    assert fabric.hosts[0].run(argv, {"LD_LIBRARY_PATH": str(build / "tests/lib")}).stdout == "True False\n"
+    argv = [metaroce, "run", "sh", "-c", script, "-"]
+    env = {"LD_LIBRARY_PATH": str(build / "tests/lib")}
+    assert host.run([*argv, "ibv_devices"], env).stdout == host.run([metaroce, "run", "ibv_devices"]).stdout
+    assert int(host.run([*argv, sys.executable, "-c", INDEX], env).stdout) > 10_000
+    host.run([*argv, build / "tests/bin/rdma_cm_test", "a forked child connects*"], env)

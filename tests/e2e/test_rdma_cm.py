@@ -1,6 +1,8 @@
 """Stock librdmacm, and the programs that use it."""
 
 import re
+import signal
+import time
 
 import pytest
 
@@ -132,9 +134,27 @@ def test_a_peer_that_exits_is_disconnected(connected):
     assert "disconnected" in survivor.wait().stdout
 
 
+@pytest.mark.parametrize("has_neighbour", [False, True], ids=["by ICMP", "by another process"])
+def test_the_host_of_a_killed_peer_says_so(connected, fabric, metaroce, has_neighbour):
+    survivor, peer = connected
+    if has_neighbour:
+        fabric.hosts[1].start([metaroce, "run", "ib_write_bw"]).wait_for_port(18515)
+    peer.kill()
+    assert "disconnected" in survivor.wait(timeout=10).stdout  # Silence would take 16 s.
+
+
+def test_a_stopped_peer_is_not_taken_for_dead(connected):
+    survivor, peer = connected
+    peer.popen.send_signal(signal.SIGSTOP)
+    time.sleep(3)
+    assert survivor.returncode is None
+
+
 def test_a_killed_peer_and_a_silent_host_are_given_up(connected, fabric, metaroce):
     """Both at once, since each takes ten seconds."""
     survivor, peer = connected
+    chain = "add table ip own; add chain ip own out { type filter hook output priority 0; };"
+    fabric.hosts[1].node.configure("nft", chain + "add rule ip own out ip protocol icmp drop")
     peer.kill()
     rping = [metaroce, "run", *RPING, "-c", "-a", fabric.hosts[1].address()]
     assert "RDMA_CM_EVENT_UNREACHABLE, error -110" in fabric.hosts[0].run(rping, check=False).stderr

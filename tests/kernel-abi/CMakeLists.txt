@@ -9,3 +9,5 @@ metaroce_test_program(rdma_cm
   SOURCES rdma_cm_addresses_test.cpp rdma_cm_channels_test.cpp rdma_cm_connections_test.cpp
   LIBRARIES PkgConfig::RDMACM PkgConfig::IBVERBS Threads::Threads)
 add_library(kernel_netlink MODULE kernel_netlink.cpp)
+add_executable(correct correct.c)
+target_link_libraries(correct PRIVATE PkgConfig::RDMACM PkgConfig::IBVERBS Threads::Threads)

@@ -17,6 +17,7 @@ struct World;
 
 struct End final : Surroundings {
   End(World& world, uint32_t qp_number) : world(world), qp_number(qp_number) {}
+  bool inquire(const Peer&, Time) override { return hears_icmp; }
   Token new_token() override { return qp_number * 1000000ULL + ++tokens; }
   void send(const Peer& peer, const Message& message) override;
   Admission admit(Token token, const Peer&, const Message&) override {
@@ -32,6 +33,8 @@ struct End final : Surroundings {
   uint32_t qp_number;
   unsigned tokens = 0;
   bool alive = true;
+  bool has_neighbour = false;  // Another process of its host, which answers for it once it is dead.
+  bool hears_icmp = false;
   Admission admission = Admission::admitted;
   std::vector<Token> requests;
   std::map<Token, Notices> notices;
@@ -60,7 +63,7 @@ struct World {
     if (const auto doomed = to_lose.find(message.type); doomed != to_lose.end())
       return void(to_lose.erase(doomed));
     End& other = &from == &client ? server : client;
-    const bool bounces = is_service(qp_number) && qp_number != service && other.alive;
+    const bool bounces = other.alive ? is_service(qp_number) && qp_number != service : other.has_neighbour;
     const auto by_chance = [&] { return random() % 100 < chaos_percent; };
     for (int copies = !by_chance() + by_chance(); copies > 0; --copies) {
       in_flight.emplace(
@@ -255,7 +258,16 @@ TEST_CASE_METHOD(World, "an idle connection lasts until its peer vanishes") {
   CHECK(client.notices[ours] == Notices{Notice::replied});
   SECTION("in silence") {
     server.alive = false;
-    run(18s);
+    run(13s);
+    CHECK(client.notices[ours] == Notices{Notice::replied});
+    run(5s);
+  }
+  SECTION("and its host says so") {
+    server.alive = false;
+    (GENERATE(true, false) ? server.has_neighbour : client.hears_icmp) = true;
+    run(1500ms);
+    CHECK(client.notices[ours].at(1) == Notice::disconnected);
+    run(2s);
   }
   SECTION("and another process takes its QP number") {
     std::destroy_at(&server.connections);
@@ -263,6 +275,29 @@ TEST_CASE_METHOD(World, "an idle connection lasts until its peer vanishes") {
     run(7s);
   }
   CHECK(client.notices[ours] == client_life);
+}
+
+TEST_CASE_METHOD(World, "patient ends outlast a pause at any step") {
+  for (End* each : {&client, &server}) {
+    std::destroy_at(&each->connections);
+    std::construct_at(&each->connections, *each, true);
+  }
+  const auto pause = [&] {
+    for (End* each : {&server, &client}) {
+      each->alive = false;
+      run(3min);
+      each->alive = true;
+      run(1s);
+    }
+  };
+  const Token ours = client.connections.connect({}, {.destination = destination}, now);
+  pause();
+  REQUIRE(server.connections.accept(server.requests.at(0), {}, now));
+  pause();
+  REQUIRE(client.connections.establish(ours, now));
+  pause();
+  CHECK(client.notices[ours] == Notices{Notice::replied});
+  CHECK(server.notices[server.requests[0]] == Notices{Notice::established});
 }
 
 TEST_CASE_METHOD(World, "a message with the wrong tokens ends nothing") {

@@ -66,6 +66,28 @@ TEST_CASE_METHOD(Host, "a device outlasts its link going down, but not its inter
   CHECK(names() == Names{"eth01", "down"});
 }
 
+TEST_CASE_METHOD(Host, "beside a way to other hosts, no bridge of containers and no tunnel is a device") {
+  interfaces[2].ethernet = true;
+  interfaces.push_back(interface("docker0", 7, {"172.17.0.1"}));
+  interfaces.back().ethernet = interfaces.back().internal = true;
+  interfaces.push_back(interface("wg0", 8, {"10.9.0.1"}));
+  for (int call = 0; call < 2; ++call) CHECK(names() == Names{"eth01", "eth0"});
+  table = DeviceTable({});
+  interfaces.erase(interfaces.begin() + 2, interfaces.begin() + 4);
+  for (int call = 0; call < 2; ++call) CHECK(names() == Names{"wg0"});
+  interfaces.pop_back();
+  CHECK(names() == Names{"docker0"});
+}
+
+TEST_CASE_METHOD(Host, "a device keeps its name until another interface takes that") {
+  devices();
+  interfaces[2].name = "lan";
+  CHECK(devices()[1].name() == "metaroce_eth0");
+  interfaces.push_back(interface("eth0", 7, {"10.7.0.1"}));
+  CHECK(devices()[1].name() == "metaroce_lan");
+  CHECK(devices()[2].name() == "metaroce_eth0");
+}
+
 TEST_CASE_METHOD(Host, "an address keeps its GID index") {
   CHECK(devices()[1].gid_index(address("fd00::1")) == 1);
   interfaces[2] = interface("eth0", 3, {"fd00::1"});

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <rdma/rdma_verbs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -137,4 +138,36 @@ TEST_CASE_METHOD(Pair, "a forked child neither keeps a port nor ends a connectio
   waitpid(child, &status, 0);
   CHECK(WEXITSTATUS(status) == EINVAL);
   CHECK(!server.readable());
+}
+
+TEST_CASE_METHOD(Channel, "a forked child connects through the context and the PD that librdmacm has kept") {
+  const Id listener = listen({"10.0.0.1", 4001});
+  const pid_t child = fork();
+  if (child == 0) {
+    rdma_addrinfo hints{.ai_port_space = RDMA_PS_TCP}, *address = nullptr;
+    ibv_qp_init_attr init{.cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1};
+    rdma_cm_id* id = nullptr;
+    char text[] = "from the child";
+    ibv_mr* region = nullptr;
+    ibv_wc sent{};
+    _exit(rdma_getaddrinfo("10.0.0.1", "4001", &hints, &address) ||
+          rdma_create_ep(&id, address, nullptr, &init) || id->verbs != listener->verbs ||
+          !(region = rdma_reg_msgs(id, text, sizeof text)) || rdma_connect(id, nullptr) ||
+          rdma_post_send(id, nullptr, text, sizeof text, region, 0) || rdma_get_send_comp(id, &sent) != 1 ||
+          sent.status != IBV_WC_SUCCESS);
+  }
+  const Id accepted(expect(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+  ibv_qp_init_attr init{.cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+  REQUIRE(rdma_create_qp(accepted.get(), nullptr, &init) == 0);
+  char text[32] = "";
+  const std::unique_ptr<ibv_mr, int (*)(ibv_mr*)> region(rdma_reg_msgs(accepted.get(), text, sizeof text),
+                                                         ibv_dereg_mr);
+  REQUIRE(rdma_post_recv(accepted.get(), nullptr, text, sizeof text, region.get()) == 0);
+  REQUIRE(rdma_accept(accepted.get(), nullptr) == 0);
+  int status = -1;
+  waitpid(child, &status, 0);
+  REQUIRE(status == 0);
+  ibv_wc received{};
+  REQUIRE(rdma_get_recv_comp(accepted.get(), &received) == 1);
+  CHECK(std::string(text) == "from the child");
 }
