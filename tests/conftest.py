@@ -177,3 +177,26 @@ def wait_for_rping():
         assert process.stdout.count("ping data: rdma-ping-") == pings
 
     return wait
+
+
+@pytest.fixture
+def pretend_pci():
+    """Gives a host's eth0 a PCI function in that host's own sysfs, and returns its path."""
+    function = "/sys/devices/pci0000:00/0000:3b:00.0"
+    script = f"""
+        mount -t tmpfs -o mode=755 none /sys/class/net
+        mount -t tmpfs -o mode=755 none $(dirname {function})
+        mkdir -p /sys/class/net/eth0 {function}/virtio0
+        ln -s {function}/virtio0 /sys/class/net/eth0/device
+        cd {function}
+        ln -s ../../../bus/pci subsystem
+        echo 1 > numa_node; echo '16.0 GT/s PCIe' > max_link_speed; echo pci:v000015B3d00001017 > modalias
+    """
+
+    def pretend(host):
+        if not Path(function).parent.is_dir():
+            pytest.skip("needs a PCI bus")
+        host.run(["sh", "-ec", script], privileged=True)
+        return function
+
+    return pretend

@@ -111,8 +111,11 @@ void transfer(const NcclRing& ring, int rank, int ranks, size_t largest) {
     transfers.run(groups);
   }
   const NcclProperties& device = ring.properties;
-  std::printf("{\"device\": \"%s\", \"mbps\": %d, \"memory_kinds\": %d, \"bytes\": %zu, \"flushes\": %zu}\n",
-              device.name, device.speed_mbps, device.memory_kinds, transfers.bytes, transfers.flushes);
+  std::printf(
+      "{\"device\": \"%s\", \"pci\": \"%s\", \"mbps\": %d, \"memory_kinds\": %d, \"bytes\": %zu, "
+      "\"flushes\": %zu}\n",
+      device.name, device.pci_path, device.speed_mbps, device.memory_kinds, transfers.bytes,
+      transfers.flushes);
 }
 
 // Each chunk goes once round the ring to gather its sum, and once more to spread it.

@@ -73,6 +73,11 @@ def test_transfers_and_host_buffers_only(fabric, transfer):
         assert result["memory_kinds"] == HOST_MEMORY
 
 
+def test_it_sees_the_nics_pci_function(fabric, transfer, pretend_pci):
+    (function,) = {pretend_pci(host) for host in fabric.hosts}
+    assert transfer(fabric, MIB)["pci"] == function
+
+
 def test_several_qps_inline_data_and_flushes(fabric, transfer):
     for host in fabric.hosts:
         host.run(["sh", "-c", PRETEND_PEERMEM], privileged=True)

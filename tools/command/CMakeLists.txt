@@ -18,6 +18,7 @@ add_executable(metaroce
   config.cpp
   doctor.cpp
   doctor_host.cpp
+  doctor_netfilter.cpp
   echo.cpp
   env.cpp
   environment.cpp

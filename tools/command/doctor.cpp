@@ -7,6 +7,7 @@
 #include "tools/command/json.hpp"
 #include "tools/command/subcommands.hpp"
 #include "tools/command/table.hpp"
+#include "transport/os/system.hpp"
 #include "transport/psp/key_file.hpp"
 
 namespace metaroce::command {
@@ -33,7 +34,7 @@ std::string name_of(const wire::Path& path) {
   return fmt::format("{} -> {}", path.local.to_string(), path.remote.to_string());
 }
 
-Finding judge_loss(const Echoes& plane) {
+Finding judge_loss(const Echoes& plane, const settings::Settings& settings) {
   const std::string subject = name_of(plane.path);
   if (plane.refused == plane.sent) {
     return {fault, subject, "this host cannot send there",
@@ -42,6 +43,9 @@ Finding judge_loss(const Echoes& plane) {
   if (plane.mismatch)
     return {fault, subject, describe(*plane.mismatch), "give both hosts the same `key_file`"};
   if (plane.round_trips.empty()) {
+    if (settings.link == "udp") {
+      if (auto explained = explain_silence(subject, plane.path, settings.udp_port)) return *explained;
+    }
     return {fault, subject, "no answer",
             "run a MetaRoCE program or `metaroce ping --serve` there; if one runs, check the links, the "
             "routes both ways, and that firewalls pass its UDP port"};
@@ -126,7 +130,8 @@ void check_way_to(const std::string& host, const settings::Settings& settings,
   Echoer echoer(settings, planes);
   echoer.measure(planes, {320, 4ms, 2s, 2});
   for (const Echoes& plane : planes) {
-    findings.push_back(judge_loss(plane));
+    findings.push_back(judge_loss(plane, settings));
+    check_address_translation(name_of(plane.path), plane.path, findings);
     if (!plane.round_trips.empty()) judge_delays(plane, findings);
     std::vector<Echoes> sizes;
     for (uint32_t size = 256; size <= mtu; size *= 2) sizes.push_back({plane.path, size});
@@ -140,6 +145,7 @@ void check_way_to(const std::string& host, const settings::Settings& settings,
 Findings check_all(const std::vector<std::string>& hosts) {
   Findings findings;
   settings::Settings settings;
+  if (!attempt("kernel", findings, os::require_kernel)) return findings;
   if (!attempt("settings", findings, [&] { settings = settings::load(); })) return findings;
   const std::string file = settings::explain().file;
   findings.push_back({ok, "settings", file.empty() ? "no file" : "from " + file});
@@ -163,6 +169,10 @@ Findings check_all(const std::vector<std::string>& hosts) {
                                                     : std::ranges::count(settings.devices, each.name) != 0;
     if (is_device) check_interface(each, settings, findings);
   }
+  const auto routed =
+      std::ranges::find_if(interfaces, [](const auto& each) { return !each.loopback && each.is_routable(); });
+  if (routed != interfaces.end() && settings.link == "udp")
+    check_connection_tracking(routed->addresses.front(), settings.udp_port, findings);
   check_planes(settings, interfaces, findings);
   attempt("programs", findings,
           [&] { std::ranges::copy(examine(Figures::ask()), std::back_inserter(findings)); });

@@ -24,4 +24,10 @@ void check_interface(const netdev::Interface& interface, const settings::Setting
 void check_planes(const settings::Settings& settings, std::span<const netdev::Interface> interfaces,
                   Findings& findings);
 
+// These add a finding only if something is amiss.
+void check_connection_tracking(const wire::Address& local, uint16_t port, Findings& findings);
+void check_address_translation(const std::string& subject, const wire::Path& path, Findings& findings);
+// For a path on which no echo is answered. None: the far host says nothing at all.
+std::optional<Finding> explain_silence(const std::string& subject, const wire::Path& path, uint16_t port);
+
 }  // namespace metaroce::command

@@ -9,6 +9,7 @@
 
 #include "tools/command/libraries.hpp"
 #include "transport/netdev/interfaces.hpp"
+#include "transport/os/system.hpp"
 #include "transport/psp/key_file.hpp"
 #include "transport/settings/settings.hpp"
 
@@ -60,6 +61,7 @@ void declare_devices(Arguments& arguments, std::vector<std::string>& interfaces)
 }
 
 Environment device_environment(const std::vector<std::string>& interfaces) {
+  os::require_kernel();
   Environment environment;
   for (const std::string& name : interfaces) require_any({name}, "--dev");
   if (!interfaces.empty()) {

@@ -65,18 +65,23 @@ bool is_set(const Library& library, const std::string& key) {
           std::ranges::any_of(library.files, [&](const std::string& path) { return has_key(path, key); }));
 }
 
-// mpirun passes on only its own variables. Its public list of others, mca_base_env_list, would make every -x
-// an error, so we use the one behind it.
-void pass_on_with_mpirun(Environment& environment) {
-  constexpr const char* list = "OMPI_MCA_mca_base_env_list_internal";
-  std::string names = variable(list);
+// Adds the names of our variables to a list.
+void list_in(Environment& environment, const char* list, char separator, const std::string& by_default) {
+  std::string names = std::getenv(list) ? variable(list) : by_default;
   for (const auto& [name, value] : environment) {
-    if (name.starts_with("OMPI_") || fmt::format(";{};", names).find(';' + name + ';') != std::string::npos) {
-      continue;
-    }
-    names += (names.empty() ? "" : ";") + name;
+    const bool is_listed = (separator + names + separator).find(separator + name + separator) != names.npos;
+    if (is_listed || name.starts_with("OMPI_") || name.starts_with("PMIX_")) continue;
+    if (!names.empty()) names += separator;
+    names += name;
   }
   environment[list] = names;
+}
+
+// mpirun passes on only its own variables. Its public list of others, mca_base_env_list, would make every -x
+// an error. So we use the list behind it in Open MPI 4, and PMIx's in Open MPI 5.
+void pass_on_with_mpirun(Environment& environment) {
+  list_in(environment, "OMPI_MCA_mca_base_env_list_internal", ';', "");
+  list_in(environment, "PMIX_MCA_pmdl_ompi_include_envars", ',', "OMPI_*,OPAL_*");
 }
 
 }  // namespace
