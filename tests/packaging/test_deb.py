@@ -41,6 +41,17 @@ class Root:
     def shell(self, script):
         return output_of(*self.command("sh", "-ec", script))
 
+    def upgrade(self):
+        self.shell("""
+            dpkg --purge metaroce-tools
+            rm -rf /tmp/next
+            dpkg-deb --raw-extract /root/metaroce_*.deb /tmp/next
+            sed -i 's/^Version: .*/&+next/' /tmp/next/DEBIAN/control
+            dpkg-deb -Znone --build /tmp/next
+            dpkg --install /tmp/next.deb
+        """)
+        assert self.shell("dpkg-query --show metaroce").endswith("+next\n")
+
     def start(self, host, *argv):
         return host.start(self.command(*argv, user="65534:65534"), privileged=True)
 
@@ -119,16 +130,13 @@ def test_the_service_is_there_to_enable_and_an_upgrade_restarts_it(root):
 
 
 def test_an_upgrade_keeps_an_edited_settings_file(root):
-    root.shell("""
-        sed -i 's/^#tx_flows = .*/tx_flows = 7/' /etc/metaroce/config.toml
-        dpkg --purge metaroce-tools
-        dpkg-deb --raw-extract /root/metaroce_*.deb /tmp/next
-        sed -i 's/^Version: .*/&+next/' /tmp/next/DEBIAN/control
-        dpkg-deb -Znone --build /tmp/next
-        dpkg --install /tmp/next.deb
-    """)
-    assert root.shell("dpkg-query --show metaroce").endswith("+next\n")
+    root.shell("sed -i 's/^#tx_flows = .*/tx_flows = 7/' /etc/metaroce/config.toml")
+    root.upgrade()
     assert re.search(r"\ntx_flows = 7 +# /etc/metaroce/config.toml:", root.shell("metaroce config"))
+
+
+def test_an_upgrade_does_not_harm_a_running_job(root, upgrade_under_load):
+    upgrade_under_load(lambda host, *argv: root.start(host, "metaroce", "run", "--", *argv), root.upgrade)
 
 
 def test_the_documented_lines_serve_the_whole_host_until_the_package_is_removed(root, fabric):
