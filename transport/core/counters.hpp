@@ -58,6 +58,20 @@
   X(datagrams_received, "UD messages received") \
   X(handshakes, "Pairs of PSP associations agreed") \
   X(handshakes_refused, "Handshakes that failed for a wrong key") \
+  X(mrc_data_sent, "Data packets that went by MRC") \
+  X(mrc_data_received, "Data packets that came by MRC") \
+  X(mrc_sacks_sent, "MRC's SACKs sent") \
+  X(mrc_sacks_received, "MRC's SACKs received") \
+  X(mrc_nacks_sent, "MRC's NACKs sent") \
+  X(mrc_nacks_received, "MRC's NACKs received") \
+  X(mrc_trimmed, "Packets that arrived trimmed") \
+  X(mrc_probes_sent, "Reliability probes sent") \
+  X(mrc_probes_received, "Reliability probes and endpoint requests answered") \
+  X(mrc_entropies_skipped, "Turns that an entropy value missed for congestion") \
+  X(mrc_entropies_retired, "Entropy values taken out of use for a loss") \
+  X(mrc_entropies_restored, "Entropy values that a probe brought back") \
+  X(drop_bad_icrc, "MRC packets with a wrong iCRC") \
+  X(drop_malformed, "MRC packets with a length or a field that their opcode does not allow") \
   X(drop_truncated, "Packets shorter than their opcode allows") \
   X(drop_bad_mcrc, "Packets with a wrong mCRC") \
   X(drop_unprotected, "Packets without PSP, where there is a key") \

@@ -15,7 +15,12 @@ enum class SackMode : uint8_t { immediate, delayed, off };
 // Which packets a timeout resends first (§4.5.3).
 enum class RtoResend : uint8_t { first, last };
 
+// What carries the Writes of an RC QP.
+enum class Protocol : uint8_t { metaroce, mrc };
+
 struct Profile {
+  Protocol transport = Protocol::metaroce;
+
   // "delay", "baseline" (§6.1 alone), or the path of a shared object (§6.2).
   std::string controller = "delay";
   // The queue that the "delay" controller lets a lone QP build.
@@ -86,6 +91,14 @@ struct Profile {
   bool rc_ordering = true;   // RC QPs keep RC's promises about memory.
   uint32_t data_dscp = 24;
   uint32_t ack_dscp = 46;
+
+  // MRC, with its own section numbers. Both ends must have the same first two (§10.1.2.2).
+  uint32_t mrc_mpr = 16;  // The responder's window, in units of 128 packets.
+  uint32_t mrc_immediates = 32;
+  uint32_t mrc_entropies = 64;
+  uint32_t mrc_backoffs = 4;     // Doubling retries, after the QP's `retry_cnt` (§7.4.2).
+  bool mrc_flow_control = true;  // §7.5.1
+  uint32_t mrc_trimmable_dscp = 26;
 };
 
 }  // namespace metaroce::core

@@ -12,6 +12,7 @@ struct Format {
   uint16_t udp_port;
   size_t qp_offset;    // Of the 32 bits that name a packet's destination QP.
   size_t max_headers;  // Before a payload.
+  uint32_t qp_mask = UINT32_MAX;
 };
 
 // Packets for one QP that came together, and have passed their protection.

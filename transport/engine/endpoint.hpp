@@ -14,6 +14,8 @@ struct Lane;
 class Endpoint {
  public:
   virtual core::Transport& transport() = 0;
+  // Who takes the packets of the engine's second inlet. `transport` is served for both.
+  virtual core::Transport* second_transport() { return nullptr; }
   // Called each time that the transport has been served.
   virtual void served() {}
 

@@ -9,6 +9,13 @@ namespace {
 
 constexpr uint32_t no_qp = 0x7FFFFFFF;
 
+uint32_t qp_of(const Inlet& inlet, wire::Bytes packet) {
+  uint32_t qp = 0;
+  if (packet.size() < inlet.format.qp_offset + sizeof qp) return no_qp;
+  std::memcpy(&qp, &packet[inlet.format.qp_offset], sizeof qp);
+  return be32toh(qp) & inlet.format.qp_mask;
+}
+
 }  // namespace
 
 void Engine::add(uint32_t number, Endpoint& endpoint) {
@@ -35,43 +42,40 @@ Endpoint* Engine::find(uint32_t number) const {
   return found != table.end() ? found->second : nullptr;
 }
 
-uint32_t Engine::qp_of(wire::Bytes packet) const {
-  uint32_t qp = 0;
-  if (packet.size() < qp_offset_ + sizeof qp) return no_qp;
-  std::memcpy(&qp, &packet[qp_offset_], sizeof qp);
-  return be32toh(qp);
-}
-
 // A batch may hold packets for several QPs, and even for several processes.
-void Engine::receive(const link::Batch& batch, Time now) {
+void Engine::receive(const Inlet& inlet, const link::Batch& batch, Time now) {
   const size_t longest = protection::Protection::max_packets * batch.stride;
   for (link::Batch rest = batch; !rest.bytes.empty();) {
-    const uint32_t qp = qp_of(rest.at(0));
+    const uint32_t qp = qp_of(inlet, rest.at(0));
     size_t size = batch.stride;
-    while (size < std::min(rest.bytes.size(), longest) && qp_of(rest.at(size)) == qp) size += batch.stride;
+    while (size < std::min(rest.bytes.size(), longest) && qp_of(inlet, rest.at(size)) == qp)
+      size += batch.stride;
     link::Batch run = rest;
     run.bytes = rest.bytes.first(std::min(size, rest.bytes.size()));
     rest.bytes = rest.bytes.subspan(run.bytes.size());
-    if (find(qp) != nullptr || !strays_.pass_on(run)) open(run, now);
+    if (find(qp) != nullptr || !inlet.strays.pass_on(run)) open(inlet, run, now);
   }
 }
 
 // Where protection hides the QP, only the opened packets show it.
-void Engine::open(const link::Batch& run, Time now) {
-  for (auto packets = port_.protection().open(run, counters_); !packets.empty();) {
-    const uint32_t qp = qp_of(packets.front());
+void Engine::open(const Inlet& inlet, const link::Batch& run, Time now) {
+  for (auto packets = inlet.port.protection().open(run, counters_); !packets.empty();) {
+    const uint32_t qp = qp_of(inlet, packets.front());
     size_t count = 1;
-    while (count < packets.size() && qp_of(packets[count]) == qp) ++count;
-    deliver(qp, {packets.first(count), run.route, run.waited}, now);
+    while (count < packets.size() && qp_of(inlet, packets[count]) == qp) ++count;
+    deliver(inlet, qp, {packets.first(count), run.route, run.waited}, now);
     packets = packets.subspan(count);
   }
 }
 
-void Engine::deliver(uint32_t qp, const core::Arrival& arrival, Time now) {
+void Engine::deliver(const Inlet& inlet, uint32_t qp, const core::Arrival& arrival, Time now) {
   Endpoint* const endpoint = find(qp);
-  if (endpoint == nullptr) return strays_.answer(arrival, port_);
+  core::Transport* const transport = endpoint == nullptr ? nullptr
+                                     : &inlet == second_ ? endpoint->second_transport()
+                                                         : &endpoint->transport();
+  if (transport == nullptr) return inlet.strays.answer(arrival, inlet.port);
   touch(*endpoint);
-  if (!endpoint->transport().receive(arrival, now, port_)) return;
+  if (!transport->receive(arrival, now, inlet.port)) return;
   if (std::exchange(endpoint->counted_in_, census_number_) != census_number_) ++census_.senders;
   census_.interfaces |= uint64_t{1} << arrival.route.path.interface % 64;
 }
@@ -104,7 +108,7 @@ void Engine::serve(Endpoint& endpoint, Time now, core::Allowance allowance) {
   allowance.is_contended = Scheduler::is_contended(endpoint);
   transport.serve(now, port_, allowance);
   // The packets should not wait for the accounting.
-  if (allowance.packets != 0 || touched_.size() == 1) port_.flush();
+  if (allowance.packets != 0 || touched_.size() == 1) flush();
   endpoint.served();
   const core::Demand demand = transport.demand();
   holds_ack_ = demand.holds_ack;

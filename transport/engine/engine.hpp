@@ -21,6 +21,13 @@ class Strays {
   ~Strays() = default;
 };
 
+// One protocol's way in and out.
+struct Inlet {
+  core::Format format;
+  Port& port;
+  Strays& strays;
+};
+
 // The peers that have said that they have more to send (§6.3.1).
 struct Census {
   uint32_t senders = 0;
@@ -31,7 +38,10 @@ class Engine {
  public:
   // `turn`: the new packets that one QP sends before the next may.
   Engine(const core::Format& format, Port& port, Strays& strays, uint32_t turn)
-      : qp_offset_(format.qp_offset), port_(port), strays_(strays), turn_(turn) {}
+      : first_{format, port, strays}, turn_(turn) {}
+
+  // For QPs that speak a second protocol too. It must outlast the engine's use.
+  void set_second_inlet(const Inlet& inlet) { second_ = &inlet; }
 
   void add(uint32_t number, Endpoint& endpoint);
   void remove(Endpoint& endpoint);
@@ -46,7 +56,12 @@ class Engine {
 
   // Something has happened to an endpoint that `settle` must follow up.
   void touch(Endpoint& endpoint) { touched_.push(endpoint.touched_); }
-  void receive(const link::Batch& batch, Time now);
+  void receive(const link::Batch& batch, Time now) { receive(first_, batch, now); }
+  void receive(const Inlet& inlet, const link::Batch& batch, Time now);
+  void flush() {
+    port_.flush();
+    if (second_ != nullptr) second_->port.flush();
+  }
   // Runs the timers that were due by `horizon`.
   void expire(Time horizon, Time now);
   // Sends the acks and repairs of every endpoint that was touched, and puts it in line if it has more.
@@ -69,9 +84,8 @@ class Engine {
 
  private:
   Time first_timer() const { return timers_.empty() ? core::never : timers_.begin()->first; }
-  uint32_t qp_of(wire::Bytes packet) const;
-  void open(const link::Batch& run, Time now);
-  void deliver(uint32_t qp, const core::Arrival& arrival, Time now);
+  void open(const Inlet& inlet, const link::Batch& run, Time now);
+  void deliver(const Inlet& inlet, uint32_t qp, const core::Arrival& arrival, Time now);
   void serve(Endpoint& endpoint, Time now, core::Allowance allowance);
   void set_timer(Endpoint& endpoint, Time time);
 
@@ -82,9 +96,9 @@ class Engine {
     }
   };
 
-  const size_t qp_offset_;
-  Port& port_;
-  Strays& strays_;
+  const Inlet first_;
+  const Inlet* second_ = nullptr;
+  Port& port_ = first_.port;
   const uint32_t turn_;
   Scheduler scheduler_;
   std::unordered_map<uint32_t, Endpoint*> endpoints_;

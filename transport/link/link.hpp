@@ -36,9 +36,6 @@ class Link : public Transmitter {
  public:
   virtual ~Link() = default;
 
-  // The UDP source port that packets with this entropy leave from.
-  virtual uint16_t source_port(uint16_t entropy) { return entropy; }
-
   // What has arrived, if anything; valid until the next call. It never blocks.
   virtual std::span<const Batch> receive() = 0;
   // Readable when `receive` has something, once `may_sleep` has said yes. That call ends the last batches.

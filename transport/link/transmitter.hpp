@@ -27,6 +27,7 @@ struct Batch {
   wire::Bytes bytes;
   size_t stride = 0;
   std::chrono::nanoseconds waited{0};  // On this host, before it was read.
+  size_t claimed_size = 0;  // Not 0: it is one packet, and its UDP header gives it this size, perhaps more.
 };
 
 // What the packets of a batch have in common.
@@ -55,6 +56,8 @@ class Transmitter {
   // So many more of a buffer's packets are known to have arrived. Once all have, its memory may be used
   // again.
   virtual void arrived(uint32_t /*ticket*/, uint32_t /*packets*/) {}
+  // The UDP source port that packets with this entropy leave from.
+  virtual uint16_t source_port(uint16_t entropy) { return entropy; }
 
  protected:
   ~Transmitter() = default;

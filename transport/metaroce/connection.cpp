@@ -72,7 +72,7 @@ void Connection::reset() {
   for (Tag* tag : tags_.all()) tag->reset();
   wiring_.reset();
   context_.attributes = {};
-  has_sent_hrnr_ = false;
+  has_sent_hrnr_ = is_verdict_sought_ = false;
 }
 
 void Connection::set_local_ports(uint16_t ready) { wiring_->planes.set_local_ports(ready); }
@@ -230,9 +230,9 @@ wire::EchoError Connection::echo_error(const wire::Base& base, const wire::Echo&
 }
 
 bool Connection::awaits_verdict() const {
-  return std::ranges::any_of(tags_.all(), [](const Tag* tag) {
-    return tag->requester.awaits_verdict() || tag->responder.awaits_verdict();
-  });
+  return is_verdict_sought_ || std::ranges::any_of(tags_.all(), [](const Tag* tag) {
+           return tag->requester.awaits_verdict() || tag->responder.awaits_verdict();
+         });
 }
 
 void Connection::follow(Handshake::News news) {

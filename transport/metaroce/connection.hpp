@@ -68,6 +68,10 @@ class Connection final : public Transport {
   bool can_send() const { return is_connected() && wiring_->sender.can_send(); }
   Time deadline() const;
 
+  // For a transport beside this one, which relies on its handshake while it is connected.
+  Handshake& handshake() { return wiring_->handshake; }
+  void seek_verdict(bool is_sought) { is_verdict_sought_ = is_sought; }
+
   // To look at. The last two exist while connected.
   const Context& context() const { return context_; }
   Counters& counters() { return context_.counters; }
@@ -107,6 +111,7 @@ class Connection final : public Transport {
   Time started_at_;  // Of the QP, or since then of a tag.
   AckDelay ack_delay_;
   bool has_sent_hrnr_ = false;
+  bool is_verdict_sought_ = false;
   Time trim_at_ = never;
 };
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "transport/core/attributes.hpp"
 #include "transport/core/memory.hpp"
 #include "transport/core/nic.hpp"
 #include "transport/core/profile.hpp"
@@ -11,17 +12,6 @@
 #include "transport/metaroce/segmentation.hpp"
 
 namespace metaroce::protocol {
-
-// The verbs attributes that the protocol obeys. They may change at any time.
-struct Attributes {
-  // 0: the QP never gives up. A QP that only responds is never given one, and keeps this.
-  Duration timeout = std::chrono::seconds(1);
-  uint8_t retry_count = 7;
-  uint8_t rnr_retry = 7;  // 7: no limit.
-  uint8_t max_reads = 1;  // Reads and atomics under way.
-  Duration rnr_backoff = std::chrono::microseconds(640);
-  bool paused = false;  // No new request starts.
-};
 
 // What the handshake has shown of the peer's QP, in this life.
 struct Agreement {
@@ -36,6 +26,7 @@ struct Agreement {
   bool is_open = true;     // Data may pass. After a reset, not before this life can be told from the last.
   bool is_useful = false;  // Work has been posted that is faster or safer with a verdict.
   bool orders_writes = false;
+  bool speaks_mrc = false;
   bool has_heard_hello = false;  // So the peer may have our answer, and use what only we understand.
   // These two count from its first hello, since that comes before the data that they explain.
   uint32_t mtu = 0;  // 0 if unknown.

@@ -25,9 +25,9 @@ uint32_t source_in_life(uint32_t number, uint32_t life) {
 
 }  // namespace
 
-uint32_t Lives::begin(uint32_t next_peer) {
+uint32_t Lives::begin(uint32_t next_peer, bool counts_all) {
   const auto known = std::span(recent_).first(std::min<size_t>(count_, recent_.size()));
-  const bool is_repeat = count_ > known.size() || std::ranges::count(known, next_peer) != 0;
+  const bool is_repeat = counts_all || count_ > known.size() || std::ranges::count(known, next_peer) != 0;
   recent_[count_ % recent_.size()] = next_peer;
   ++count_;
   return is_repeat ? count_ - 1 : 0;
@@ -45,7 +45,7 @@ Handshake::Handshake(Context& context, const Planes& planes, Lives& lives)
       planes_(planes),
       lives_(lives),
       nonce_(++context.nic.next_nonce),
-      life_(lives.begin(context.peer)),
+      life_(lives.begin(context.peer, context.profile.transport == Protocol::mrc)),
       is_repeat_(life_ != 0),
       peer_source_(context.peer) {
   const wire::Address& address = planes.path(0).remote;
@@ -105,6 +105,7 @@ Handshake::News Handshake::receive(const wire::Control& control, const wire::Hel
     peer_life_ = hello.life;
     peer_source_ = source_in_life(context_.peer, hello.life);
     agreement.orders_writes = hello.orders_writes;
+    agreement.speaks_mrc = hello.speaks_mrc;
     news = conclude(Verdict::ours);
   }
   if (!is_question) return news;
@@ -164,7 +165,8 @@ void Handshake::send(ControlType type, uint64_t echo, const wire::Path& path, Ou
                                      .is_ready = true,
                                      .orders_writes = context_.keeps_rc_order(),
                                      .marks_last = context_.profile.send_last,
-                                     .wants_all_paths = wants_all_paths_});
+                                     .wants_all_paths = wants_all_paths_,
+                                     .speaks_mrc = context_.profile.transport == Protocol::mrc});
   send_packet(output, {path, context_.nic.next_entropy++, static_cast<uint8_t>(context_.profile.ack_dscp)},
               context_.control_base(),
               wire::Control{.type = type, .timestamp = timestamp(context_.now), .payload = bytes});

@@ -15,8 +15,9 @@ namespace metaroce::protocol {
 // What a QP remembers through its resets.
 class Lives {
  public:
-  // Begins a life, and returns its number; 0 if this peer has had none before.
-  uint32_t begin(uint32_t peer);
+  // Begins a life, and returns its number; 0 if this peer has had none before. `counts_all`: 0 only for
+  // the very first, as MRC needs, whose packets do not name their source.
+  uint32_t begin(uint32_t peer, bool counts_all);
 
   // What the latest life found its peer to be.
   wire::Address address;
@@ -46,6 +47,8 @@ class Handshake {
   }
   // The source QP in packets of the peer's present life.
   uint32_t peer_source() const { return peer_source_; }
+  // Whether the peer has answered as only one of ours does, though it may not be ready.
+  bool has_met_ours() const { return peer_is_ours_; }
   // The peer is connected to us for the second time, and its packets cannot say which time they are from.
   bool has_ambiguous_packets() const { return is_repeat_ && life_ == 0; }
   // A packet of that life has been taken, so no other can take its place.

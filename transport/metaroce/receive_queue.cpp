@@ -34,6 +34,14 @@ void ReceiveQueue::complete(wire::Csn csn, Completion completion) {
   for (; !queue_.empty() && queue_.front().state == State::completed; ++first_) queue_.pop();
 }
 
+std::optional<uint64_t> ReceiveQueue::withdraw() {
+  if (queue_.empty() && source_ != Source::own && host_.draw(prepare(), 1)) post();
+  if (queue_.empty()) return std::nullopt;
+  const uint64_t id = queue_.front().work.id;
+  queue_.pop();
+  return id;
+}
+
 wire::Csn ReceiveQueue::highest_posted() const {
   // No buffer of a shared queue is set aside for the tag, so it gets leave for one message.
   return first_ + queue_.size() - (source_ == Source::own ? 1 : 0);

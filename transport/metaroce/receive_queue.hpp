@@ -24,6 +24,9 @@ class ReceiveQueue {
   const ReceiveWork& operator[](wire::Csn csn) const { return queue_[csn - first_].work; }
   void complete(wire::Csn csn, Completion completion);
 
+  // Takes the oldest receive out, for a message that has no CSN, and returns its ID. None may be matched.
+  std::optional<uint64_t> withdraw();
+
   // What an RNR-Cancel promises (§4.10.1).
   wire::Csn highest_posted() const;
   void flush();

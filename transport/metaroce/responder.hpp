@@ -27,6 +27,10 @@ class Responder {
   void set_unordered(bool unordered) { unordered_ = unordered; }
   ReceiveQueue& receives() { return receives_; }
   Responses& responses() { return responses_; }
+  // For a message that has come by another transport. Open messages here keep their places in the queue.
+  std::optional<uint64_t> withdraw_receive() {
+    return messages_.empty() ? receives_.withdraw() : std::nullopt;
+  }
 
   // Takes a request's packet that is new to its flow. The answer is `in_order` if it was taken, and
   // `out_of_order` if it must count as lost.

@@ -6,9 +6,11 @@ add_library(metaroce_nic STATIC
   cq.cpp
   datagram_qp.cpp
   diagnosis.cpp
+  dual_connection.cpp
   grh.cpp
   keys.cpp
   links.cpp
+  mrc_port.cpp
   observe.cpp
   ports.cpp
   progress_thread.cpp
@@ -26,5 +28,5 @@ target_compile_definitions(metaroce_nic PRIVATE METAROCE_VERSION="${PROJECT_VERS
 # Only the structures of verbs.h are used, not its library.
 target_include_directories(metaroce_nic SYSTEM PUBLIC ${IBVERBS_INCLUDE_DIRS})
 target_link_libraries(metaroce_nic PUBLIC
-  metaroce_engine metaroce_key_file metaroce_protocol metaroce_link metaroce_netdev metaroce_monitor metaroce_settings ${CMAKE_DL_LIBS})
+  metaroce_engine metaroce_key_file metaroce_mrc metaroce_protocol metaroce_link metaroce_netdev metaroce_monitor metaroce_settings ${CMAKE_DL_LIBS})
 add_dependencies(metaroce_nic metaroce-psp)

@@ -107,6 +107,7 @@ Adapter::Adapter(settings::Settings settings)
                                std::to_string(settings_.udp_port) + "; end some, or set another `udp_port`");
   }
   first->watch(group_.rendezvous(), [this] { group_.admit(); });
+  if (mrc_group_) first->watch(mrc_group_->rendezvous(), [this] { mrc_group_->admit(); });
   source_.emplace(monitor_, [this](monitor::Report& report) { add_figures(report); });
   monitor_.log()("took slot %u of UDP port %u", first->shard().slot(), settings_.udp_port);
   const std::lock_guard lock(mutex_);
@@ -123,7 +124,7 @@ Adapter::~Adapter() { watcher_.stop(); }
 std::unique_ptr<Worker> Adapter::make_worker(unsigned slot_limit) {
   const auto slot = group_.claim(slot_limit);
   if (!slot) return nullptr;
-  auto worker = std::make_unique<Worker>(worker_count_, settings_, *slot);
+  auto worker = std::make_unique<Worker>(worker_count_, settings_, *slot, mrc_group_.get());
   worker->shard().set_ports(ports_);
   return worker;
 }

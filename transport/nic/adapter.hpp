@@ -58,6 +58,7 @@ class Adapter {
   monitor::Monitor& monitor_;
   bool is_inherited_ = false;
   link::PortGroup group_;
+  const std::unique_ptr<link::PortGroup> mrc_group_ = join_mrc_port(settings_);
   netdev::Watcher watcher_;
   Keys keys_;
 

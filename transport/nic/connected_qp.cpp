@@ -26,6 +26,7 @@ void ConnectedQp::served() {
     if (tags_.front()->state() == IBV_QPS_RTR) tags_.front()->raise(IBV_EVENT_COMM_EST);
   }
   if (worker_.shard().log()) log_connection();
+  if (dual_ && dual_->is_peer_without_mrc()) tell_of_transport();
   if (!connection_.attributes().paused) return;
   for (TagQp* tag : tags_) tag->check_drained();
 }
@@ -36,6 +37,7 @@ void ConnectedQp::ports_changed(const Ports& ports) {
   const protocol::Planes& planes = connection_.planes();
   for (size_t i = 0; i < planes.size(); ++i) ready |= ports.is_ready(planes.path(i)) ? 1U << i : 0;
   connection_.set_local_ports(ready);
+  if (dual_) dual_->writes().set_local_ports(ready);
 }
 
 void ConnectedQp::offer_receive(uint8_t tag) {
@@ -101,7 +103,14 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
   if (peering.paths.size() == 1)
     peering.paths = ports.spread(peering.paths.front(), pd_.nic.adapter->settings().planes);
   core::Profile profile = profile_for(destination);
-  if (addresses.traffic_class() != 0) profile.data_dscp = addresses.traffic_class() >> 2;
+  if (addresses.traffic_class() != 0)
+    profile.data_dscp = profile.mrc_trimmable_dscp = addresses.traffic_class() >> 2;
+  if (!connection_.context().is_rc) profile.transport = core::Protocol::metaroce;
+  const bool is_mrc = profile.transport == core::Protocol::mrc;
+  if (const char* const reason = is_mrc ? why_not_mrc(profile) : nullptr) {
+    shard.log()("QP %#x: cannot connect: %s", number_, reason);
+    return os::refuse(EINVAL, "%s", reason);
+  }
   peering.mtu = std::max(peering.mtu, profile.least_mtu);
   for (const wire::Path& path : peering.paths) {
     if (ports.carries(path, peering.mtu)) continue;
@@ -113,13 +122,19 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
   std::vector<std::shared_ptr<void>> planes;
   for (const wire::Path& path : peering.paths) {
     if (auto added = shard.link().add_plane(path.local)) planes.push_back(std::move(added));
+    if (is_mrc) planes.push_back(shard.mrc()->link().add_plane(path.local));
   }
 
   peering.controller = find_controller(profile.controller);
   connection_.profile() = std::move(profile);
   peering.shared = &shard.engine().scheduler().join(*this, {destination, wire::slot_of(peering.peer)});
   try {
+    auto dual =
+        is_mrc ? std::make_unique<DualConnection>(connection_, *tags_.front(), *shard.mrc(), peering,
+                                                  attr.rq_psn, pd_.nic.adapter->settings().mrc_strict, now())
+               : nullptr;
     connection_.connect(peering, now());
+    dual_ = std::move(dual);
   } catch (...) {
     shard.engine().scheduler().leave(*this);
     throw;
@@ -127,8 +142,17 @@ int ConnectedQp::connect(const ibv_qp_attr& attr, const AddressList& addresses) 
   planes_ = std::move(planes);
   ports_changed(ports);
   received_before_ = counters().data_received;
-  has_logged_mtu_ = false;
+  has_logged_mtu_ = has_told_of_transport_ = false;
   return 0;
+}
+
+const char* ConnectedQp::why_not_mrc(const core::Profile& profile) const {
+  if (worker_.shard().mrc() == nullptr)
+    return "MRC's port is open only if the settings have transport = \"mrc\" somewhere";
+  if (tags_.size() > 1) return "MRC has no tags";
+  if (pd_.nic.adapter->settings().is_trimmed(profile.mrc_trimmable_dscp))
+    return "its traffic class is that of trimmed packets";
+  return nullptr;
 }
 
 void ConnectedQp::set_attributes(const ibv_qp_attr& attr, int mask) {
@@ -138,7 +162,7 @@ void ConnectedQp::set_attributes(const ibv_qp_attr& attr, int mask) {
   if ((mask & IBV_QP_RETRY_CNT) != 0) attributes.retry_count = attr.retry_cnt;
   if ((mask & IBV_QP_RNR_RETRY) != 0) attributes.rnr_retry = attr.rnr_retry;
   if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) attributes.max_reads = attr.max_rd_atomic;
-  if ((mask & IBV_QP_MIN_RNR_TIMER) != 0) attributes.rnr_backoff = rnr_timer_of(attr.min_rnr_timer);
+  if ((mask & IBV_QP_MIN_RNR_TIMER) != 0) attributes.rnr_backoff = core::rnr_timer_of(attr.min_rnr_timer);
 }
 
 void ConnectedQp::enter(ibv_qp_state state) {
@@ -148,6 +172,7 @@ void ConnectedQp::enter(ibv_qp_state state) {
   }
   connection_.set_paused(state == IBV_QPS_SQD);
   if (state != IBV_QPS_RESET) return;
+  dual_.reset();
   connection_.reset();
   worker_.shard().engine().scheduler().leave(*this);
   addresses_ = {};

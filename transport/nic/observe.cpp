@@ -11,6 +11,35 @@ namespace metaroce::nic {
 
 using shim::name_of;
 
+namespace {
+
+// Once MRC has carried anything, the figures are its own. Each entropy value counts as a flow.
+void describe_writes(const mrc::Connection& writes, monitor::QpReport& report) {
+  report.type = "MRC";
+  if (report.counters.mrc_data_sent == 0) return;
+  const mrc::Sender& sender = writes.sender();
+  report.window = sender.nscc().packets();
+  report.in_flight = sender.in_flight();
+  report.rtt = sender.rtt().smoothed;
+  report.limit = core::limit_names[static_cast<size_t>(sender.limit(now()))];
+  report.flows.clear();
+  for (monitor::PlaneReport& plane : report.planes) plane.working = false;
+  const mrc::Entropies& entropies = sender.entropies();
+  for (size_t index = 0; index < entropies.size(); ++index) {
+    const mrc::Entropies::Value& value = entropies[index];
+    const auto place = static_cast<uint32_t>(entropies.plane_of(index));
+    monitor::PlaneReport& plane = report.planes[place];
+    plane.working |= entropies.is_active(index);
+    for (const auto& each : monitor::traffic_counters)
+      plane.traffic.*each.member += value.traffic.*each.member;
+    if (value.traffic.sent == 0) continue;
+    report.flows.push_back(
+        {.id = static_cast<uint32_t>(index), .plane = place, .rtt = value.rtt, .traffic = value.traffic});
+  }
+}
+
+}  // namespace
+
 void Adapter::add_figures(monitor::Report& report) {
   for (unsigned i = 0; i < worker_count_; ++i) {
     const auto lock = workers_[i]->lock();
@@ -21,6 +50,7 @@ void Adapter::add_figures(monitor::Report& report) {
 
 void Shard::add_figures(monitor::Report& report) const {
   report.add(link_->counters());
+  if (mrc_) report.add(mrc_->link().counters());
   std::ranges::transform(report.controller_counters, nic_.controller_counters,
                          report.controller_counters.begin(), std::plus());
   report.devices[""] += engine_.counters();
@@ -42,6 +72,7 @@ void Shard::remember(const Endpoint& endpoint) noexcept {
 
 monitor::QpReport ConnectedQp::report() const {
   auto report = monitor::QpReport::of(connection_, now());
+  if (dual_) describe_writes(dual_->writes(), report);
   report.interface = interface();
   report.state = name_of(tags_.front()->state());
   return report;
@@ -89,6 +120,14 @@ void ConnectedQp::log_connection() {
                           planes.is_working(i) ? "in use" : "out of use", context.peer, context.mtu);
   }
   logged_planes_ = working;
+}
+
+void ConnectedQp::tell_of_transport() {
+  if (std::exchange(has_told_of_transport_, true)) return;
+  constexpr const char* fault =
+      "its Writes fail, since the peer's transport is not \"mrc\"; set it at both ends";
+  worker_.shard().log()("QP %#x: %s", number_, fault);
+  if (pd_.nic.adapter->settings().debug) os::say("QP %#x: %s", number_, fault);
 }
 
 void ConnectedQp::log_misfit(const wire::Path& path, uint32_t mtu) const {

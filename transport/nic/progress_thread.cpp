@@ -35,10 +35,12 @@ void ask_for_short_slices() {
 
 }  // namespace
 
-ProgressThread::ProgressThread(int packets)
-    : packets_(packets), epoll_(os::open_epoll()), timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) {
+ProgressThread::ProgressThread(std::vector<int> packets)
+    : packets_(std::move(packets)),
+      epoll_(os::open_epoll()),
+      timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) {
   if (!epoll_ || !timer_) throw os::system_error("make the engine's timer");
-  control(EPOLL_CTL_ADD, packets, EPOLLIN, nullptr);
+  for (const int socket : packets_) control(EPOLL_CTL_ADD, socket, EPOLLIN, nullptr);
   // By its edge, so that it need never be read.
   control(EPOLL_CTL_ADD, timer_.get(), EPOLLIN | EPOLLET, nullptr);
 }
@@ -55,7 +57,7 @@ void ProgressThread::watch(int descriptor, std::function<void()> serve) {
 }
 
 void ProgressThread::listen_for_packets(bool listen) {
-  control(EPOLL_CTL_MOD, packets_, listen ? uint32_t{EPOLLIN} : 0, nullptr);
+  for (const int socket : packets_) control(EPOLL_CTL_MOD, socket, listen ? uint32_t{EPOLLIN} : 0, nullptr);
 }
 
 // A timer that is already set to go off sooner is left alone: waking for nothing is cheaper than setting it.
@@ -79,7 +81,7 @@ void ProgressThread::start(std::function<bool()> work) {
 
 void ProgressThread::join() {
   // If the program has closed our descriptors, no timer can wake it.
-  if (fcntl(packets_, F_GETFD) < 0) pthread_cancel(thread_.native_handle());
+  if (fcntl(packets_.back(), F_GETFD) < 0) pthread_cancel(thread_.native_handle());
   thread_.join();
 }
 

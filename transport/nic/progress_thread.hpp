@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <thread>
+#include <vector>
 
 #include "transport/nic/clock.hpp"
 #include "transport/os/fd.hpp"
@@ -13,7 +14,7 @@ namespace metaroce::nic {
 
 class ProgressThread {
  public:
-  explicit ProgressThread(int packets);
+  explicit ProgressThread(std::vector<int> packets);
 
   // `serve` runs on the sleeping thread, with no lock held, while the descriptor is readable.
   void watch(int descriptor, std::function<void()> serve);
@@ -32,7 +33,7 @@ class ProgressThread {
   bool sleep();
   void control(int operation, int descriptor, uint32_t events, void* tag);
 
-  const int packets_;
+  const std::vector<int> packets_;
   os::Fd epoll_;
   os::Fd timer_;
   Time wakes_at_ = core::never;

@@ -39,6 +39,10 @@ int Qp::check(const ibv_send_wr& request, uint32_t ahead) const {
   if (!operation || !allows(request))
     return os::refuse(EINVAL, "QP %#x does not take opcode %d, or its address handle or window is null",
                       number_, request.opcode);
+  if (const char* const reason = why_not(*operation)) {
+    worker_.shard().log()("QP %#x: a request is refused: %s", number_, reason);
+    return os::refuse(EINVAL, "%s", reason);
+  }
   const bool has_list = operation != core::Operation::bind && operation != core::Operation::invalidate;
   if (has_list && (request.num_sge < 0 || std::cmp_greater(request.num_sge, init_.cap.max_send_sge)))
     return os::refuse(EINVAL, "num_sge is %d, and max_send_sge %u", request.num_sge, init_.cap.max_send_sge);

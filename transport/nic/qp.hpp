@@ -42,6 +42,8 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
 
   // These run under the worker's lock, as does all that the core calls.
   virtual bool allows(const ibv_send_wr& request) const = 0;
+  // Null, unless the transport cannot carry it to this peer.
+  virtual const char* why_not(core::Operation /*operation*/) const { return nullptr; }
   virtual void submit(const ibv_send_wr& request) = 0;
   virtual void submit(const ibv_recv_wr& request, unsigned flags) = 0;
 

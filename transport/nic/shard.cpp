@@ -14,7 +14,7 @@ constexpr uint32_t turn = 128;
 
 }  // namespace
 
-Shard::Shard(const settings::Settings& settings, const link::Slot& slot)
+Shard::Shard(const settings::Settings& settings, const link::Slot& slot, link::PortGroup* mrc)
     : settings_(settings),
       monitor_(monitor::Monitor::of_process(settings)),
       slot_(slot),
@@ -23,7 +23,11 @@ Shard::Shard(const settings::Settings& settings, const link::Slot& slot)
       protection_(make_protection(settings, slot, &monitor_)),
       port_(*link_, *protection_, wire::least_packet(link_->framing())),
       engine_(protocol::format, port_, *this, turn),
+      mrc_(mrc != nullptr
+               ? std::make_unique<MrcPort>(settings, *mrc, slot.index, monitor_, engine_.counters())
+               : nullptr),
       meter_(*slot.group, slot.index, settings.receive_rate_gbps) {
+  if (mrc_) engine_.set_second_inlet(mrc_->inlet());
   nic_.hides_padding = link_->framing() != wire::Framing::ethernet;
   nic_.protection_size = protection_->seal().overhead;
   protection_->on_mismatch = [this](const wire::Address& peer, protection::Mismatch mismatch) {
@@ -93,6 +97,7 @@ void Shard::unbind_service(uint32_t service, const Endpoint& endpoint) {
 void Shard::set_ports(std::shared_ptr<const Ports> ports) {
   ports_ = std::move(ports);
   link_->set_snapshot(ports_);
+  if (mrc_) mrc_->link().set_snapshot(ports_);
   nic_.link_gbps = ports_->top_speed_mbps() / 1000;
   meter_.set_link_speed(ports_->top_speed_mbps());
   for_each([&](Endpoint& endpoint) {
@@ -101,7 +106,36 @@ void Shard::set_ports(std::shared_ptr<const Ports> ports) {
   });
 }
 
+std::vector<int> Shard::descriptors() const {
+  std::vector<int> all = mrc_ ? mrc_->descriptors() : std::vector<int>();
+  all.push_back(link_->descriptor());
+  return all;
+}
+
+bool Shard::trim() {
+  const bool has_more = link_->trim();
+  return (mrc_ && mrc_->link().trim()) || has_more;
+}
+
 Intake Shard::receive(Time& time) {
+  Intake intake = receive_metaroce(time);
+  if (mrc_) receive_mrc(intake, time);
+  return intake;
+}
+
+void Shard::receive_mrc(Intake& intake, Time& time) {
+  const auto batches = mrc_->link().receive();
+  if (batches.empty()) return;
+  time = now();
+  intake.waited = std::max(intake.waited, batches.back().waited);
+  for (const link::Batch& batch : batches) {
+    engine_.receive(mrc_->inlet(), batch, time);
+    intake.packets += batch.count();
+    intake.bytes += batch.bytes.size();
+  }
+}
+
+Intake Shard::receive_metaroce(Time& time) {
   const auto batches = link_->receive();
   if (batches.empty()) return {};
   const Time start = time = now();

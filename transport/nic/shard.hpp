@@ -7,6 +7,7 @@
 #include "transport/engine/engine.hpp"
 #include "transport/monitor/monitor.hpp"
 #include "transport/nic/endpoint.hpp"
+#include "transport/nic/mrc_port.hpp"
 #include "transport/nic/qp_numbers.hpp"
 #include "transport/nic/rate_meter.hpp"
 #include "transport/settings/settings.hpp"
@@ -21,7 +22,8 @@ struct Intake {
 
 class Shard final : private engine::Strays {
  public:
-  Shard(const settings::Settings& settings, const link::Slot& slot);
+  // `mrc` is the group of MRC's port, if that is used.
+  Shard(const settings::Settings& settings, const link::Slot& slot, link::PortGroup* mrc);
 
   // Whether all that are not in use are in quarantine, so that `free_number` would throw os::Error.
   bool must_wait_for_number();
@@ -40,13 +42,17 @@ class Shard final : private engine::Strays {
   Intake receive(Time& time);
   // The one call that needs no lock.
   void refresh_keys() { protection_->refresh(now()); }
-  void flush() { port_.flush(); }
+  void flush() { engine_.flush(); }
+  // As for Link, of all the links.
+  std::vector<int> descriptors() const;
+  bool trim();
 
   void set_ports(std::shared_ptr<const Ports> ports);
   const Ports& ports() const { return *ports_; }
   engine::Engine& engine() { return engine_; }
   core::Nic& nic() { return nic_; }
   link::Link& link() const { return *link_; }
+  MrcPort* mrc() const { return mrc_.get(); }
   const monitor::Log& log() const { return monitor_.log(); }
   unsigned slot() const { return slot_.index; }
 
@@ -55,6 +61,8 @@ class Shard final : private engine::Strays {
   void remember(const Endpoint& endpoint) noexcept;
 
  private:
+  Intake receive_metaroce(Time& time);
+  void receive_mrc(Intake& intake, Time& time);
   bool pass_on(const link::Batch& packets) override { return link::pass_on(slot_, *link_, packets); }
   void answer(const core::Arrival& arrival, core::Output& output) override;
 
@@ -67,6 +75,7 @@ class Shard final : private engine::Strays {
   engine::Port port_;
   core::Nic nic_;
   engine::Engine engine_;
+  const std::unique_ptr<MrcPort> mrc_;
   std::shared_ptr<const Ports> ports_;
   std::multimap<const Endpoint*, uint32_t> services_;
   std::map<std::string, core::Counters> removed_;  // Of endpoints that are gone, by interface.

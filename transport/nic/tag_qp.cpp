@@ -46,6 +46,7 @@ TagQp::~TagQp() {
   const auto lock = worker_.lock();
   worker_.hurry(*shared_);
   if (shared_->tags_.size() == 1) worker_.shard().remember(*shared_);
+  shared_->dual_.reset();
   shared_->connection_.remove_tag(tag_->number());
   std::erase(shared_->tags_, this);
   wipe();
@@ -75,12 +76,14 @@ void TagQp::enter(ibv_qp_state state) {
     shared_->connection_.restart(*tag_, now());
   } else if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) {
     start_at(tag_->requester, attr_.sq_psn, is_rc);
+    if (shared_->dual_) shared_->dual_->writes().start_at(mrc::Psn{} + attr_.sq_psn);
   }
   if (state != before) attr_.sq_draining = state == IBV_QPS_SQD ? 1 : 0;
 }
 
 void TagQp::check_drained() {
   if (attr_.sq_draining == 0 || !tag_->requester.is_drained()) return;
+  if (shared_->dual_ && !shared_->dual_->is_drained()) return;
   attr_.sq_draining = 0;
   if (std::exchange(attr_.en_sqd_async_notify, 0) != 0) raise(IBV_EVENT_SQ_DRAINED);
 }
@@ -111,19 +114,29 @@ int TagQp::set_unordered(bool sends, bool receives) {
   return 0;
 }
 
+const char* TagQp::why_not(core::Operation operation) const {
+  return shared_->dual_ ? shared_->dual_->refusal(operation) : nullptr;
+}
+
 bool TagQp::allows(const ibv_send_wr& request) const {
   return request.opcode != IBV_WR_BIND_MW || request.bind_mw.mw != nullptr;
 }
 
 void TagQp::submit(const ibv_send_wr& request) {
-  prepare(request, tag_->requester.prepare());
-  shared_->connection_.post_send(*tag_, worker_.post_time());
+  if (DualConnection* const dual = shared_->dual_.get()) {
+    prepare(request, dual->prepare(*operation_of(request.opcode)));
+    dual->post(worker_.post_time());
+  } else {
+    prepare(request, tag_->requester.prepare());
+    shared_->connection_.post_send(*tag_, worker_.post_time());
+  }
   worker_.shard().touch(*shared_);
 }
 
 void TagQp::submit(const ibv_recv_wr& request, unsigned flags) {
   translate(request, flags, tag_->responder.receives().prepare());
-  if (tag_->has_refused) worker_.shard().touch(*shared_);
+  if (tag_->has_refused || (shared_->dual_ && shared_->dual_->awaits_receive()))
+    worker_.shard().touch(*shared_);
   shared_->connection_.post_receive(*tag_);
 }
 

@@ -23,6 +23,7 @@ class TagQp final : public Qp {
  private:
   friend class ConnectedQp;
 
+  const char* why_not(core::Operation operation) const override;
   bool allows(const ibv_send_wr& request) const override;
   void submit(const ibv_send_wr& request) override;
   void submit(const ibv_recv_wr& request, unsigned flags) override;

@@ -191,12 +191,6 @@ ibv_wc translate(const core::Completion& completion) {
 
 core::Duration timeout_of(uint8_t code) { return core::Duration(code == 0 ? 0 : int64_t{4096} << code); }
 
-// InfiniBand's scale: 10 us for code 1, doubling with every second code from 20 us, and 0 for the longest.
-core::Duration rnr_timer_of(uint8_t code) {
-  const int step = code == 0 ? 32 : code;
-  return std::chrono::microseconds(step == 1 ? 10 : (step % 2 == 0 ? 10 : 15) << step / 2);
-}
-
 void merge(ibv_qp_attr& into, const ibv_qp_attr& from, int mask) {
   const auto copy = [&](int attribute, auto ibv_qp_attr::* field) {
     if ((mask & attribute) != 0) into.*field = from.*field;

@@ -21,9 +21,8 @@ void translate(const ibv_send_wr& request, core::SendWork& work);
 void translate(const ibv_recv_wr& request, unsigned flags, core::ReceiveWork& work);
 ibv_wc translate(const core::Completion& completion);
 
-// The attributes `timeout` and `min_rnr_timer`.
+// The attribute `timeout`.
 core::Duration timeout_of(uint8_t code);
-core::Duration rnr_timer_of(uint8_t code);
 // Copies the attributes that `mask` names, but for the state.
 void merge(ibv_qp_attr& into, const ibv_qp_attr& from, int mask);
 

@@ -25,8 +25,9 @@ constexpr Duration trim_interval = std::chrono::seconds(1);
 
 }  // namespace
 
-Worker::Worker(unsigned index, const settings::Settings& settings, const link::Slot& slot)
-    : index_(index), shard_(settings, slot), thread_(shard_.link().descriptor()) {}
+Worker::Worker(unsigned index, const settings::Settings& settings, const link::Slot& slot,
+               link::PortGroup* mrc)
+    : index_(index), shard_(settings, slot, mrc), thread_(shard_.descriptors()) {}
 
 void Worker::stop() {
   if (!thread_.is_running()) return;
@@ -64,7 +65,7 @@ Intake Worker::step(bool receives, Time time) {
     const bool has_sent = engine_.give_turn(time);
     if (time >= trim_at_) {
       shard_.flush();
-      trim_at_ = shard_.link().trim() ? time + trim_interval : core::never;
+      trim_at_ = shard_.trim() ? time + trim_interval : core::never;
     } else if (trim_at_ == core::never && (has_sent || received.packets != 0)) {
       trim_at_ = time + trim_interval;
     }

@@ -15,7 +15,7 @@ namespace metaroce::nic {
 
 class Worker {
  public:
-  Worker(unsigned index, const settings::Settings& settings, const link::Slot& slot);
+  Worker(unsigned index, const settings::Settings& settings, const link::Slot& slot, link::PortGroup* mrc);
   ~Worker() { stop(); }
 
   // Before `start`.

@@ -32,29 +32,30 @@ std::span<const std::byte> covered(std::span<const std::byte> packet) {
 
 }  // namespace
 
-uint32_t mcrc(std::span<const std::byte> bytes) {
+uint32_t mcrc(std::span<const std::byte> bytes, uint32_t before) {
   if constexpr (folding::is_built) {
     if (const size_t size = foldable(bytes.size()); size != 0 && folding::is_widest()) {
-      return extend(crc_of(folding::fold(0, bytes.data(), size)), bytes.subspan(size));
+      return extend(crc_of(folding::fold(before, bytes.data(), size)), bytes.subspan(size));
     }
   }
-  return extend(0, bytes);
+  return extend(before, bytes);
 }
 
-void seal(std::span<std::byte> packet) { put(packet, mcrc(covered(packet))); }
+void seal(std::span<std::byte> packet, uint32_t before) { put(packet, mcrc(covered(packet), before)); }
 
-void fill_and_seal(std::span<std::byte> packet, std::span<std::byte> payload, const std::byte* source) {
+void fill_and_seal(std::span<std::byte> packet, std::span<std::byte> payload, const std::byte* source,
+                   uint32_t before) {
   if constexpr (folding::is_built) {
     if (const size_t size = foldable(payload.size()); size != 0 && folding::is_supported()) {
       const size_t start = payload.data() - packet.data();
       const auto remainder =
-          folding::fold_and_copy(extend(0, packet.first(start)), source, size, payload.data());
+          folding::fold_and_copy(extend(before, packet.first(start)), source, size, payload.data());
       if (size != payload.size()) std::memcpy(&payload[size], source + size, payload.size() - size);
       return put(packet, extend(crc_of(remainder), covered(packet).subspan(start + size)));
     }
   }
   std::memcpy(payload.data(), source, payload.size());
-  seal(packet);
+  seal(packet, before);
 }
 
 bool is_intact(std::span<const std::byte> packet) {

@@ -69,6 +69,12 @@ const std::vector<Key<Settings>>& process_keys() {
       key("key_file", &Settings::key_file, FileName{}),
       key("key_lifetime", &Settings::key_lifetime, Time{1s, 3600s}),
       key("key_log", &Settings::key_log, FileName{}),
+      key("mrc_port", &Settings::mrc_port, Count{1, 65535}),
+      key("mrc_strict", &Settings::mrc_strict, Flag{}),
+      key("mrc_trimming", &Settings::mrc_trimming, Flag{}),
+      key("mrc_trimmed_dscp", &Settings::mrc_trimmed_dscp, dscp),
+      key("mrc_last_hop_dscp", &Settings::mrc_last_hop_dscp, dscp),
+      key("mrc_paths", &Settings::mrc_paths, FileName{}),
       key("inject_loss", &link::Faults::loss, probability),
       key("inject_reorder", &link::Faults::reorder, probability),
       key("inject_duplicate", &link::Faults::duplicate, probability),
@@ -84,6 +90,7 @@ const std::vector<Key<Settings>>& process_keys() {
 
 const std::vector<Key<Profile>>& profile_keys() {
   static const auto& keys = *new std::vector{
+      key("transport", &Profile::transport, Choice<core::Protocol>{{{"metaroce", "mrc"}}}),
       key("controller", &Profile::controller, Word{{"delay", "baseline"}, true}),
       key("delay_target", &Profile::delay_target, Time{1us, 1s}),
 
@@ -145,6 +152,13 @@ const std::vector<Key<Profile>>& profile_keys() {
       key("rc_ordering", &Profile::rc_ordering, Flag{}),
       key("data_dscp", &Profile::data_dscp, dscp),
       key("ack_dscp", &Profile::ack_dscp, dscp),
+
+      key("mrc_mpr", &Profile::mrc_mpr, Count{1, 255}),
+      key("mrc_immediates", &Profile::mrc_immediates, Count{1, 32767}),
+      key("mrc_entropies", &Profile::mrc_entropies, Count{1, max_flows}),
+      key("mrc_backoffs", &Profile::mrc_backoffs, Count{0, 25}),
+      key("mrc_flow_control", &Profile::mrc_flow_control, Flag{}),
+      key("mrc_trimmable_dscp", &Profile::mrc_trimmable_dscp, dscp),
   };
   return keys;
 }

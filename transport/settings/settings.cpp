@@ -80,6 +80,26 @@ void check_encryption(const Settings& settings, const std::string& origin) {
   }
 }
 
+void check_mrc(const Settings& settings) {
+  const auto require = [](bool holds, const std::string& rule) {
+    if (!holds) throw Error("transport = \"mrc\" " + rule);
+  };
+  require(settings.key_file.empty(), "cannot encrypt; unset key_file, or use \"metaroce\"");
+  require(settings.link == "udp", "needs link = \"udp\"");
+  require(settings.mrc_port != settings.udp_port, "needs an mrc_port other than udp_port");
+  require(std::ranges::count(settings.backends, "software", &BackendChoice::top) != 0,
+          "needs the back end \"software\"");
+  const auto check_classes = [&](const core::Profile& profile) {
+    for (const uint32_t dscp : {profile.data_dscp, profile.ack_dscp, profile.mrc_trimmable_dscp}) {
+      require(!settings.is_trimmed(dscp), "takes DSCP " + std::to_string(dscp) +
+                                              " for that of trimmed packets; set another mrc_trimmed_dscp or "
+                                              "mrc_last_hop_dscp");
+    }
+  };
+  check_classes(settings.profile);
+  for (const NamedProfile& named : settings.profiles) check_classes(named.profile);
+}
+
 std::vector<Assignment> read_environment() {
   std::vector<Assignment> assignments;
   if (getauxval(AT_SECURE) != 0) return assignments;
@@ -113,6 +133,7 @@ struct Loader {
     check(settings.profile, origins[""]);
     if (!settings.key_file.empty()) check_encryption(settings, origins[""].at("key_file"));
     for (const Section& section : file.profiles) add_profile(section, environment);
+    if (settings.uses_mrc()) check_mrc(settings);
   }
 
   void assign_at_top(const Assignment& given) {
@@ -164,6 +185,12 @@ Explanation explanation_of(const Settings& settings, std::map<std::string, Origi
 }
 
 }  // namespace
+
+bool Settings::uses_mrc() const {
+  return profile.transport == core::Protocol::mrc || std::ranges::any_of(profiles, [](const auto& named) {
+           return named.profile.transport == core::Protocol::mrc;
+         });
+}
 
 const core::Profile& Settings::profile_for(const wire::Address& destination) const {
   const core::Profile* best = &profile;

@@ -48,6 +48,12 @@ struct Settings {
   std::string key_file;               // Empty: packets go in the clear.
   core::Duration key_lifetime = std::chrono::hours(1);
   std::string key_log;
+  uint32_t mrc_port = 4791;
+  bool mrc_strict = false;  // For a peer that is a NIC: no UDP checksums, and no verbs but MRC's own.
+  bool mrc_trimming = true;
+  uint32_t mrc_trimmed_dscp = 44;
+  uint32_t mrc_last_hop_dscp = 45;
+  std::string mrc_paths;  // A file of SRv6 paths.
   metaroce::link::Faults inject;
   std::string capture;  // A pcapng file of the process's packets.
   std::string log;      // A file for changes of state, or "stderr".
@@ -62,6 +68,9 @@ struct Settings {
            : link == "esun"   ? wire::Framing::esun
                               : wire::Framing::udp;
   }
+  // Whether any profile asks for it.
+  bool uses_mrc() const;
+  bool is_trimmed(uint32_t dscp) const { return dscp == mrc_trimmed_dscp || dscp == mrc_last_hop_dscp; }
   // The profile with the longest prefix that holds `destination`, or else the top-level one.
   const core::Profile& profile_for(const wire::Address& destination) const;
 };

@@ -1,5 +1,7 @@
 #include "transport/link/udp/source_ports.hpp"
 
+#include <netinet/udp.h>
+
 #include <algorithm>
 #include <random>
 
@@ -14,8 +16,11 @@ constexpr unsigned port_count = 65536 - first_port;
 
 }  // namespace
 
-SourcePorts::SourcePorts(unsigned count, int last_resort)
-    : sockets_(std::max(count, 1U)), last_resort_(last_resort), next_port_(std::random_device()()) {}
+SourcePorts::SourcePorts(unsigned count, int last_resort, Headers headers)
+    : sockets_(std::max(count, 1U)),
+      last_resort_(last_resort),
+      headers_(headers),
+      next_port_(std::random_device()()) {}
 
 int SourcePorts::find_or_open(size_t index, int interface) try {
   Pool& pool = interface == 0 ? sockets_ : bound_.try_emplace(interface, sockets_.size()).first->second;
@@ -44,6 +49,10 @@ os::Fd SourcePorts::bind_next(int interface) {
   os::Fd socket = open_udp_socket();
   if (!socket) return {};
   refuse_to_receive(socket.get());
+  if (headers_ == Headers::no_checksums) {
+    os::set_option(socket.get(), SOL_SOCKET, SO_NO_CHECK, 1);
+    os::set_option(socket.get(), IPPROTO_UDP, UDP_NO_CHECK6_TX, 1);
+  }
   // Before Linux 5.7 only root may, and the routes decide for the others.
   if (interface != 0) os::set_option(socket.get(), SOL_SOCKET, SO_BINDTOIFINDEX, interface);
   for (unsigned tried = 0; tried < port_count; ++tried) {

@@ -9,9 +9,9 @@ namespace metaroce::link {
 // A link that receives on `slot` and sends from at most `source_ports` sockets.
 class UdpLink final : public Link {
  public:
-  UdpLink(const Slot& slot, uint16_t port, unsigned source_ports)
+  UdpLink(const Slot& slot, uint16_t port, unsigned source_ports, Headers headers = Headers::any)
       : slot_(slot),
-        sender_(port, SourcePorts(source_ports, slot.socket), ingress_, counters_),
+        sender_(port, SourcePorts(source_ports, slot.socket, headers), ingress_, counters_),
         receiver_(slot, port, ingress_, counters_) {}
 
   Buffer take(const Destination& to, size_t stride) override { return sender_.take(to, stride); }

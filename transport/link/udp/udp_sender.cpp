@@ -37,7 +37,9 @@ iovec iovec_of(wire::Bytes bytes) { return {const_cast<std::byte*>(bytes.data())
 }  // namespace
 
 UdpSender::UdpSender(uint16_t port, SourcePorts sources, const Ingress& ingress, Counters& counters)
-    : port_(port), sources_(std::move(sources)), ingress_(ingress), counters_(counters) {}
+    : port_(port), sources_(std::move(sources)), ingress_(ingress), counters_(counters) {
+  if (sources_.headers() == Headers::no_checksums) refuses_batches_.set();
+}
 
 Buffer UdpSender::take(const Destination& to, size_t stride) {
   aim(to.route);
@@ -53,7 +55,9 @@ void UdpSender::send(const Batch& batch) {
   aim(batch.route);
   const size_t packets = batch.count();
   const int socket = sources_.socket_for(route_.entropy, bound_to_);
-  SourcePort* const source = exit_ == 0 ? sources_.own(route_.entropy) : nullptr;
+  const bool may_connect = sources_.headers() == Headers::any ||
+                           (sources_.headers() == Headers::known_ids && !route_.path.remote.is_v4());
+  SourcePort* const source = exit_ == 0 && may_connect ? sources_.own(route_.entropy) : nullptr;
   size_t sent = 0;
   if (source != nullptr && source->use_for(route_, port_)) {
     if (send_connected(*source, batch)) sent = packets;

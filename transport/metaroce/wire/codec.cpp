@@ -272,7 +272,7 @@ HelloBytes to_bytes(const Hello& hello) {
   Writer out{bytes.data()};
   out.u64(hello_mark).u64(hello.nonce).u64(hello.echo).u32(hello.life).u16(hello.mtu);
   out.u16(hello.is_ready << 15 | hello.orders_writes << 14 | hello.marks_last << 13 |
-          hello.wants_all_paths << 12);
+          hello.wants_all_paths << 12 | hello.speaks_mrc << 11);
   return bytes;
 }
 
@@ -286,6 +286,7 @@ std::optional<Hello> hello_in(const Control& control) {
   hello.orders_writes = (flags & 0x4000) != 0;
   hello.marks_last = (flags & 0x2000) != 0;
   hello.wants_all_paths = (flags & 0x1000) != 0;
+  hello.speaks_mrc = (flags & 0x0800) != 0;
   return hello;
 }
 

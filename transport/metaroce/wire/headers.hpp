@@ -194,6 +194,7 @@ struct Hello {
   bool orders_writes = false;
   bool marks_last = false;       // §8.8.3
   bool wants_all_paths = false;  // The answer should come from each of the receiver's addresses.
+  bool speaks_mrc = false;
 
   bool operator==(const Hello&) const = default;
 };
