@@ -40,5 +40,5 @@ def test_no_include_goes_against_the_layers():
 
 
 def test_the_engine_and_the_protocol_have_no_socket_thread_clock_or_verbs():
-    folders = ("transport/core", "transport/engine", "transport/metaroce")
+    folders = ("transport/core", "transport/engine", "transport/metaroce", "transport/mrc")
     assert [(file, name) for each in folders for file, name in includes(each) if SYSTEM.match(name)] == []

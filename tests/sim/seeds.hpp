@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
@@ -21,7 +22,8 @@ void for_seeds(uint64_t count, Run run) {
   const uint64_t last = only != nullptr ? first : many != nullptr ? std::stoull(many) : count;
   for (uint64_t seed = first; seed <= last; ++seed) {
     INFO("Replay, with a line for each packet: SIM_SEED="
-         << seed << " build/tests/bin/sim_test '" << Catch::getResultCapture().getCurrentTestName() << "'");
+         << seed << " build/tests/bin/" << program_invocation_short_name << " '"
+         << Catch::getResultCapture().getCurrentTestName() << "'");
     CHECK_NOTHROW(run(seed));
   }
 }

@@ -32,6 +32,15 @@ endforeach()
 verbs_test(rdma.garbled rdma METAROCE_INJECT_DUPLICATE=0.2 METAROCE_INJECT_CORRUPT=0.05)
 verbs_test(broken_promises.lossy broken_promises ${lossy} METAROCE_RC_ORDERING=false)
 
+# Writes by MRC, and the other verbs beside them.
+set(mrc METAROCE_TRANSPORT=mrc)
+foreach(subject events memory planes protection qp_state rdma window)
+  verbs_test(${subject}.mrc ${subject} ${mrc})
+endforeach()
+foreach(subject promises rccl rdma srq)
+  verbs_test(${subject}.mrc.lossy ${subject} ${mrc} ${lossy})
+endforeach()
+
 # The `verbs` back end, on the DRIVER QPs of the software NIC.
 set(stacked METAROCE_BACKENDS=verbs:software)
 foreach(subject events process send srq stacked tags threads)

@@ -23,7 +23,8 @@ def planes_of(fabric: Fabric) -> Settings:
 
 def start(fabric: Fabric, host: Host, argv: Command, settings: Settings | None = None) -> Process:
     settings = planes_of(fabric) | (settings or {})
-    needs_raw_sockets = settings.get("METAROCE_LINK", os.environ.get("METAROCE_LINK", "udp")) != "udp"
+    link = settings.get("METAROCE_LINK", os.environ.get("METAROCE_LINK", "udp"))
+    needs_raw_sockets = link != "udp" or settings.get("METAROCE_MRC_TRIMMING") == "true"
     return host.start([installation.command(), "run", "--", *argv], settings, needs_raw_sockets)
 
 

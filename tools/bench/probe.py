@@ -38,9 +38,11 @@ class Probe:
         return self.process.stdout.splitlines()[self._lines - 1]
 
 
-def connected(fabric: Fabric, qps: int = 1) -> tuple[Probe, Probe]:
-    """A requester on h1 and a responder on h0, after one Write on each QP."""
-    responder, requester = (Probe(fabric, host, qps) for host in fabric.hosts)
+def connected(
+    fabric: Fabric, qps: int = 1, env: perftest.Settings | None = None, sender: int = 1
+) -> tuple[Probe, Probe]:
+    """A requester on h1 or another `sender`, and a responder on h0, after one Write on each QP."""
+    responder, requester = (Probe(fabric, fabric.hosts[index], qps, env) for index in (0, sender))
     responder.ask(requester.introduction)
     requester.ask(responder.introduction)
     requester.ask("touch")

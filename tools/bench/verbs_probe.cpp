@@ -95,7 +95,7 @@ void write_for(Endpoint& endpoint, size_t depth, Seconds duration) {
   std::ranges::sort(latencies);
   std::cout << "\"median\": " << latencies[latencies.size() / 2]
             << ", \"p99\": " << latencies[latencies.size() * 99 / 100]
-            << ", \"longest_gap\": " << longest_gap.count();
+            << ", \"slowest\": " << latencies.back() << ", \"longest_gap\": " << longest_gap.count();
 }
 
 void ping_for(Endpoint& endpoint, size_t qps, size_t depth, Seconds duration) {

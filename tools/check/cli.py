@@ -144,7 +144,8 @@ def _capture(args: argparse.Namespace) -> int:
 
 
 def _suite(args: argparse.Namespace) -> int:
-    skipped = _matching(args.skip)
+    # Another device is held to MRC only if that is asked for.
+    skipped = _matching(args.skip + (["mrc"] if args.agent and not args.cases else []))
     cases = [case for case in _matching(args.cases or ["*"]) if case not in skipped]
     if args.list:
         _list(cases, standard_settings(args.rto), args.json)

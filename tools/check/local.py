@@ -36,7 +36,7 @@ def own_device(options: Options, udp_port: int = UDP_PORT, user: int | None = No
         paths = [Path(address(0, last=last), address(1, last=last)) for last in range(1, PORTS + 1)]
         if fabric.ipv6:
             paths.append(Path(peer.address(ipv6=True), device.address(ipv6=True)))
-        sockets = _sockets_of(peer, [path.family for path in paths] * SOCKETS_PER_PATH)
+        sockets = _sockets_of(peer, [path.family for path in paths] * SOCKETS_PER_PATH * 2)  # And for MRC.
 
         def take(family: socket.AddressFamily) -> socket.socket:
             return sockets.pop([each.family for each in sockets].index(family))

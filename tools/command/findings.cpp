@@ -48,8 +48,8 @@ class Examination {
     if (link.injected_faults != 0) {
       add(warning, fmt::format("its settings injected {} faults", link.injected_faults),
           "unset the inject_ settings");
-    } else if (process_.counters.drop_bad_mcrc != 0) {
-      add(warning, fmt::format("{} packets arrived damaged", process_.counters.drop_bad_mcrc),
+    } else if (const uint64_t damaged = process_.counters.drop_bad_mcrc + process_.counters.drop_bad_icrc) {
+      add(warning, fmt::format("{} packets arrived damaged", damaged),
           "look for a faulty link or NIC, or for other traffic to the UDP port");
     }
   }

@@ -23,6 +23,7 @@ class Conditions:
     delay_ms: float = 0
     reorder: float = 0  # The probability that a packet is held for `reorder_ms` more.
     reorder_ms: float = 1
+    trim_ms: float = 0  # A trimmable packet that would queue for longer is cut to its headers. 0: none is.
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():
@@ -32,10 +33,12 @@ class Conditions:
             raise Error("loss and reorder are probabilities, at most 1")
         if self.ecn_ms and not self.rate_mbps:
             raise Error("ECN needs a rate: only a queue marks packets")
+        if self.trim_ms and not self.rate_mbps:
+            raise Error("trimming needs a rate: only a queue trims packets")
 
     @property
     def need_relay(self) -> bool:
-        return bool(self.ecn_ms or self.delay_ms or self.reorder)
+        return bool(self.ecn_ms or self.trim_ms or self.delay_ms or self.reorder)
 
 
 class Port:
@@ -94,7 +97,7 @@ class Port:
         relay = self._relay or Coprocess([*self.node.enter, program, tap, self.name])
         answer = relay.ask(
             f"{conditions.rate_mbps} {BURST_BYTES} {conditions.queue_ms} {conditions.ecn_ms} "
-            f"{conditions.delay_ms} {conditions.reorder} {conditions.reorder_ms}"
+            f"{conditions.delay_ms} {conditions.reorder} {conditions.reorder_ms} {conditions.trim_ms}"
         )
         if answer != "ok":
             relay.close()

@@ -8,6 +8,7 @@
 #include <linux/if_packet.h>
 #include <linux/if_tun.h>
 #include <net/if.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -34,6 +35,7 @@ Milliseconds now() { return std::chrono::steady_clock::now().time_since_epoch();
 
 struct Conditions {
   double rate_mbps = 0, burst_bytes = 0, queue_ms = 0, ecn_ms = 0, delay_ms = 0, reorder = 0, reorder_ms = 0;
+  double trim_ms = 0;
 };
 
 // RFC 3168: only a packet of an ECN-capable transport can be marked.
@@ -53,6 +55,35 @@ void mark_congestion(Frame& frame) {
   }
 }
 
+// As in Ultra Ethernet §4.1, with the DSCPs that the settings have by default: IP's length shrinks, and UDP's
+// stays. False: the packet is not trimmable, or no longer than its headers.
+bool trim(Frame& frame) {
+  constexpr size_t ethernet = 14, kept_after_ip = 8 + 32;
+  constexpr int trimmable = 26, trimmed = 44;
+  if (frame.size() <= ethernet + 40 + kept_after_ip) return false;
+  const int type = frame[12] << 8 | frame[13];
+  uint8_t* const ip = &frame[ethernet];
+  if (type == ETH_P_IPV6 && ((ip[0] & 0xF) << 2 | ip[1] >> 6) == trimmable && ip[6] == IPPROTO_UDP) {
+    ip[0] = 0x60 | trimmed >> 2;
+    ip[1] = (ip[1] & 0x3F) | (trimmed & 3) << 6;
+    ip[4] = 0;
+    ip[5] = kept_after_ip;
+    frame.resize(ethernet + 40 + kept_after_ip);
+    return true;
+  }
+  if (type != ETH_P_IP || ip[0] != 0x45 || ip[1] >> 2 != trimmable) return false;
+  ip[1] = (ip[1] & 3) | trimmed << 2;
+  ip[2] = ip[10] = ip[11] = 0;
+  ip[3] = 20 + kept_after_ip;
+  uint32_t sum = 0;
+  for (size_t i = 0; i < 20; i += 2) sum += ip[i] << 8 | ip[i + 1];
+  sum = 0xFFFF - sum % 0xFFFF;
+  ip[10] = sum >> 8;
+  ip[11] = sum;
+  frame.resize(ethernet + 20 + kept_after_ip);
+  return true;
+}
+
 // A token bucket like the kernel's tbf, and then the wire.
 class DelayLine {
  public:
@@ -64,10 +95,14 @@ class DelayLine {
       const Milliseconds burst = time_to_send(conditions.burst_bytes);
       const Milliseconds finished = std::max(busy_until_, leaves) + time_to_send(frame.size());
       const Milliseconds queued = std::max(finished - burst - leaves, Milliseconds(0));
-      if (queued > Milliseconds(conditions.queue_ms) + burst) return;
-      if (conditions.ecn_ms > 0 && queued > Milliseconds(conditions.ecn_ms)) mark_congestion(frame);
-      busy_until_ = finished;
-      leaves += queued;
+      if (conditions.trim_ms > 0 && queued > Milliseconds(conditions.trim_ms) && trim(frame)) {
+        busy_until_ += time_to_send(frame.size());  // It jumps the queue.
+      } else {
+        if (queued > Milliseconds(conditions.queue_ms) + burst) return;
+        if (conditions.ecn_ms > 0 && queued > Milliseconds(conditions.ecn_ms)) mark_congestion(frame);
+        busy_until_ = finished;
+        leaves += queued;
+      }
     }
     const bool held = std::bernoulli_distribution(conditions.reorder)(random_);
     leaves += Milliseconds(conditions.delay_ms + (held ? conditions.reorder_ms : 0));
@@ -120,8 +155,8 @@ int open_port(const char* name) {
 }
 
 bool read_conditions(Conditions& c) {
-  return std::scanf("%lf %lf %lf %lf %lf %lf %lf", &c.rate_mbps, &c.burst_bytes, &c.queue_ms, &c.ecn_ms,
-                    &c.delay_ms, &c.reorder, &c.reorder_ms) == 7;
+  return std::scanf("%lf %lf %lf %lf %lf %lf %lf %lf", &c.rate_mbps, &c.burst_bytes, &c.queue_ms, &c.ecn_ms,
+                    &c.delay_ms, &c.reorder, &c.reorder_ms, &c.trim_ms) == 8;
 }
 
 void relay(int tap, int port) {

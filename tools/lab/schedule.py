@@ -12,6 +12,7 @@ CONDITIONS = {
     "rate": ("rate_mbps", "MBPS", "the link's rate in Mbit/s"),
     "queue": ("queue_ms", "MS", "how long a queue grows before it drops (default 5)"),
     "ecn": ("ecn_ms", "MS", "mark the packets that would queue for longer than this"),
+    "trim": ("trim_ms", "MS", "cut MRC's packets to their headers if they would queue for longer than this"),
     "loss": ("loss", "P", "drop each packet with this probability, as 0.01 or 1%%"),
     "delay": ("delay_ms", "MS", "the delay each way"),
     "reorder": ("reorder", "P", "hold a packet back with this probability"),

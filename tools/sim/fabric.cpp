@@ -68,6 +68,7 @@ void Fabric::send(wire::Bytes packet, const wire::Route& route) {
   std::ranges::copy(packet.last(protection::mcrc_size), frame.bytes.end() - protection::mcrc_size);
   frame.route = route;
   frame.hop = 0;
+  frame.is_trimmed = false;
 
   const uint32_t from = host_of(route.path.local);
   const uint32_t to = host_of(route.path.remote);
@@ -91,9 +92,11 @@ void Fabric::act(uint64_t index) {
     deliver(frame);
     return free_.push_back(index);
   }
-  const auto arrival =
-      link->carry(frame.bytes.size() + frame.zeros, frame.route.dscp == topology_.urgent_dscp,
-                  frame.route.ecn, clock.now(), random);
+  if (frame.route.dscp == topology_.trimmable_dscp && link->backlog(clock.now()) > link->trim_after)
+    trim(frame);
+  const auto arrival = link->carry(frame.bytes.size() + frame.zeros,
+                                   frame.is_trimmed || frame.route.dscp == topology_.urgent_dscp,
+                                   frame.route.ecn, clock.now(), random);
   if (!arrival) return free_.push_back(index);
 
   if (random.chance(link->duplication)) {
@@ -106,6 +109,14 @@ void Fabric::act(uint64_t index) {
     frame.bytes[bit / 8] ^= std::byte{1} << bit % 8;
   }
   clock.at(*arrival, *this, index);
+}
+
+void Fabric::trim(Frame& frame) const {
+  constexpr size_t kept = 32;
+  frame.bytes.resize(std::min(frame.bytes.size(), kept));
+  frame.zeros = 0;
+  frame.route.dscp = topology_.trimmed_dscp + (frame.hops[frame.hop] == nullptr ? 1 : 0);
+  frame.is_trimmed = true;
 }
 
 void Fabric::deliver(const Frame& frame) {

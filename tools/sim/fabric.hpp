@@ -22,6 +22,8 @@ struct Topology {
   Link down;                        // From a leaf to a host.
   Link trunk;                       // Between a leaf and a spine, each way.
   uint8_t urgent_dscp = UINT8_MAX;  // The class that switches serve first, if any.
+  uint8_t trimmable_dscp = 26;
+  uint8_t trimmed_dscp = 44;  // One more at the last hop.
 };
 
 // What is plugged into a host's ports.
@@ -69,9 +71,11 @@ class Fabric final : private Actor {
     wire::Route route;
     std::array<Link*, 5> hops{};  // Ends with a null.
     uint8_t hop = 0;
+    bool is_trimmed = false;
   };
 
   void act(uint64_t index) override;
+  void trim(Frame& frame) const;
   void deliver(const Frame& frame);
   size_t allocate();
 

@@ -5,6 +5,7 @@
 #include "transport/core/rate_share.hpp"
 #include "transport/metaroce/delay/controller.hpp"
 #include "transport/metaroce/strangers.hpp"
+#include "transport/mrc/connection.hpp"
 
 namespace metaroce::sim {
 namespace {
@@ -17,7 +18,10 @@ Host::Host(Fabric& fabric, uint32_t number, const HostOptions& options)
     : fabric_(fabric),
       number_(number),
       options_(options),
-      engine_(protocol::format, port_, *this, options.turn),
+      icrc_(*this, {.trimmed_dscps = {fabric.topology().trimmed_dscp,
+                                      static_cast<uint8_t>(fabric.topology().trimmed_dscp + 1)}}),
+      port_(is_mrc() ? engine::Port(icrc_, icrc_) : engine::Port(*this, plain_)),
+      engine_(is_mrc() ? mrc::format : protocol::format, port_, *this, options.turn),
       next_qp_(first_qp + number) {
   const Topology& topology = fabric.topology();
   nic_.link_gbps = topology.up.mbps / 1000;
@@ -28,17 +32,21 @@ Host::Host(Fabric& fabric, uint32_t number, const HostOptions& options)
 }
 
 protocol::Connection& Host::create(bool is_rc, const core::Profile& profile) {
-  const uint32_t number = next_qp_++;
+  const uint32_t number = take_number();
   Qp& qp = qps_.try_emplace(number, nic_, number, is_rc, profile).first->second;
   engine_.add(number, qp);
   return qp.connection;
 }
 
 void Host::destroy(protocol::Connection& connection) {
-  engine_.counters() += connection.counters();
-  engine_.remove(qp_of(connection));
-  schedule(settle, fabric_.clock.now());
+  remove(qp_of(connection), connection.counters());
   qps_.erase(uint32_t{connection.context().number});
+}
+
+void Host::remove(engine::Endpoint& endpoint, const core::Counters& counters) {
+  engine_.counters() += counters;
+  engine_.remove(endpoint);
+  schedule(settle, fabric_.clock.now());
 }
 
 void Host::connect(protocol::Connection& connection, const Host& peer, uint32_t peer_qp, uint32_t mtu,
@@ -73,8 +81,8 @@ void Host::post_receive(protocol::Connection& connection, protocol::Tag& tag, co
   attend(connection);
 }
 
-void Host::attend(protocol::Connection& connection) {
-  engine_.touch(qp_of(connection));
+void Host::attend(engine::Endpoint& endpoint) {
+  engine_.touch(endpoint);
   schedule(settle, fabric_.clock.now());
 }
 
@@ -112,7 +120,7 @@ void Host::read(wire::Bytes bytes, const wire::Route& route, Duration waited) {
 }
 
 void Host::answer(const core::Arrival& arrival, core::Output& output) {
-  protocol::answer_strangers(arrival, {}, engine_.counters(), output);
+  (is_mrc() ? mrc::answer_strangers : protocol::answer_strangers)(arrival, {}, engine_.counters(), output);
 }
 
 link::Buffer Host::take(const link::Destination& /*to*/, size_t stride) {

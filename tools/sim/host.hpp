@@ -8,6 +8,7 @@
 #include "tools/sim/fabric.hpp"
 #include "transport/engine/engine.hpp"
 #include "transport/metaroce/connection.hpp"
+#include "transport/protection/icrc.hpp"
 #include "transport/protection/plain.hpp"
 
 namespace metaroce::sim {
@@ -20,6 +21,7 @@ struct HostOptions {
   Duration jitter{0};         // The most that chance adds to that.
   Duration clock{0};          // How far its clock is ahead of the fabric's.
   Duration census = std::chrono::microseconds(100);  // For how long a QP counts as a sender.
+  core::Protocol protocol = core::Protocol::metaroce;
 };
 
 class Host final : private Actor, private Station, private link::Transmitter, private engine::Strays {
@@ -38,7 +40,11 @@ class Host final : private Actor, private Station, private link::Transmitter, pr
   void post_send(protocol::Connection& connection, protocol::Tag& tag, const core::SendWork& work);
   void post_receive(protocol::Connection& connection, protocol::Tag& tag, const core::ReceiveWork& work);
   // To be called after anything else has been asked of a connection.
-  void attend(protocol::Connection& connection);
+  void attend(protocol::Connection& connection) { attend(qp_of(connection)); }
+  void attend(engine::Endpoint& endpoint);
+  // For QPs that it does not keep itself.
+  uint32_t take_number() { return next_qp_++; }
+  void remove(engine::Endpoint& endpoint, const core::Counters& counters);
 
   // It cannot run for so long. Packets wait in its socket meanwhile.
   void stall(Duration time);
@@ -46,6 +52,7 @@ class Host final : private Actor, private Station, private link::Transmitter, pr
   // Of all its QPs, past and present.
   core::Counters counters() const;
   core::Nic& nic() { return nic_; }
+  uint32_t number() const { return number_; }
   engine::Engine& engine() { return engine_; }
   Time now() const { return fabric_.clock.now() + options_.clock; }
 
@@ -73,6 +80,7 @@ class Host final : private Actor, private Station, private link::Transmitter, pr
   void answer(const core::Arrival& arrival, core::Output& output) override;
   void act(uint64_t event) override;
 
+  bool is_mrc() const { return options_.protocol == core::Protocol::mrc; }
   Qp& qp_of(const protocol::Connection& connection) { return qps_.at(connection.context().number); }
   void read(wire::Bytes bytes, const wire::Route& route, Duration waited);
   void schedule(Event event, Time time);
@@ -81,8 +89,9 @@ class Host final : private Actor, private Station, private link::Transmitter, pr
   uint32_t number_;
   HostOptions options_;
   core::Nic nic_;
-  protection::Plain protection_;
-  engine::Port port_{*this, protection_};
+  protection::Plain plain_;
+  protection::Icrc icrc_;
+  engine::Port port_;
   engine::Engine engine_;
   std::unordered_map<uint32_t, Qp> qps_;
   uint32_t next_qp_;

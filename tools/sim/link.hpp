@@ -20,6 +20,7 @@ struct Link {
   Duration delay{1000};
   Duration queue = Duration::max();       // A packet that would wait longer is dropped.
   Duration mark_after = Duration::max();  // One that waits longer is marked.
+  Duration trim_after = Duration::max();  // A trimmable one that would wait longer is cut to its headers.
   Duration burst{0};                      // A token bucket's credit, as in Linux's tbf.
 
   // Each is a probability. Loss comes before the queue, so it costs the link no time.

@@ -1,12 +1,13 @@
 // usage: sim [CASE...]
-// Prints the table of docs/simulation.md: the real core, and a model of RoCEv2, on fabrics too large to
-// build.
+// Prints the table of docs/simulation.md: the real MetaRoCE and MRC, and a model of RoCEv2, on fabrics too
+// large to build.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <string_view>
 
 #include "tools/sim/cluster.hpp"
+#include "tools/sim/mrc.hpp"
 #include "tools/sim/roce.hpp"
 #include "tools/sim/workload.hpp"
 
@@ -54,16 +55,34 @@ Topology topology(uint32_t hosts, const Fault& fault) {
 }
 
 // The defaults suit software on a busy kernel. These are the times of a NIC.
-std::unique_ptr<Transport> make_metaroce(Fabric& fabric) {
-  auto cluster = std::make_unique<Cluster>(fabric, HostOptions{.receive_mbps = planes * 100'000, .turn = 4});
-  core::Profile& profile = cluster->profile;
+core::Profile nic_profile() {
+  core::Profile profile;
   profile.delay_target = 20us;
   profile.average_window = 1;
   profile.omega = 10us;
   profile.default_rtt = timeout / 3;
   profile.rto_min = timeout;
   profile.rho = 5us;
+  return profile;
+}
+
+std::unique_ptr<Transport> make_metaroce(Fabric& fabric) {
+  auto cluster = std::make_unique<Cluster>(fabric, HostOptions{.receive_mbps = planes * 100'000, .turn = 4});
+  cluster->profile = nic_profile();
   return cluster;
+}
+
+std::unique_ptr<Transport> make_mrc(Fabric& fabric) {
+  auto cluster = std::make_unique<MrcCluster>(fabric, HostOptions{.turn = 4});
+  cluster->profile = nic_profile();
+  return cluster;
+}
+
+std::unique_ptr<Transport> make_trimmed_mrc(Fabric& fabric) {
+  for (uint32_t plane = 0; plane < planes; ++plane) {
+    for (Link& link : fabric.links(plane)) link.trim_after = link.queue == queue ? queue / 2 : link.queue;
+  }
+  return make_mrc(fabric);
 }
 
 // Its window is twice what an idle path holds.
@@ -74,7 +93,10 @@ std::unique_ptr<Transport> make_roce(Fabric& fabric) {
 void print_rows(const Case& chosen) {
   const auto microseconds = [](Duration time) { return static_cast<double>(time.count()) / 1000; };
   for (const Fault& fault : faults) {
-    for (const auto& [name, make] : {std::pair("MetaRoCE", &make_metaroce), {"RoCEv2 model", &make_roce}}) {
+    for (const auto& [name, make] : {std::pair("MetaRoCE", &make_metaroce),
+                                     {"MRC", &make_mrc},
+                                     {"MRC, trimming", &make_trimmed_mrc},
+                                     {"RoCEv2 model", &make_roce}}) {
       Fabric fabric(topology(chosen.hosts, fault));
       const auto transport = make(fabric);
       if (fault.kills_a_plane) fabric.clock.after(20us, [&] { fabric.set_dead(1, true); });

@@ -1,2 +1,4 @@
-configure_file(metaroce.lua ${PROJECT_BINARY_DIR}/share/metaroce/wireshark/metaroce.lua COPYONLY)
-install(FILES metaroce.lua DESTINATION share/metaroce/wireshark COMPONENT tools)
+foreach(script metaroce.lua mrc.lua)
+  configure_file(${script} ${PROJECT_BINARY_DIR}/share/metaroce/wireshark/${script} COPYONLY)
+  install(FILES ${script} DESTINATION share/metaroce/wireshark COMPONENT tools)
+endforeach()

@@ -101,7 +101,7 @@ local headers = {
     { "hello.nonce", "Nonce", 8, 8, nil, HEX }, { "hello.echo", "Receiver's nonce", 16, 8, nil, HEX },
     { "hello.life", "Life", 24, 4 }, { "hello.mtu", "Path MTU", 28, 2 }, { "hello.ready", "QP is ready", 30, 1, 0x80 },
     { "hello.orders", "Keeps RC's order", 30, 1, 0x40 }, { "hello.send_last", "Sends end with Send Last", 30, 1, 0x20 },
-    { "hello.all_planes", "Answer on every plane", 30, 1, 0x10 } },
+    { "hello.all_planes", "Answer on every plane", 30, 1, 0x10 }, { "hello.mrc", "Writes go by MRC", 30, 1, 0x08 } },
 }
 
 local fields = {

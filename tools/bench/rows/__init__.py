@@ -1,7 +1,9 @@
 """Every row, in the order in which they run."""
 
 from metaroce.bench.rows import backends, churn, collectives, congestion, encryption, foreign, links
-from metaroce.bench.rows import loss, paths, scale, speed
+from metaroce.bench.rows import loss, mrc, paths, scale, speed
 
-MODULES = (speed, encryption, backends, links, loss, paths, scale, churn, congestion, foreign, collectives)
+MODULES = (
+    speed, encryption, backends, links, loss, paths, scale, churn, congestion, foreign, collectives, mrc
+)
 ROWS = {row.name: row for module in MODULES for row in module.ROWS}

@@ -130,7 +130,7 @@ Reply Device::create_srq(const Request& request) {
 // With `source_qpn`, a tag of an existing QP (§10.6.1).
 Reply Device::create_qp(const Request& request) {
   ibv_qp_init_attr_ex init{};
-  init.qp_type = IBV_QPT_DRIVER;
+  init.qp_type = request.has("rc") ? IBV_QPT_RC : IBV_QPT_DRIVER;
   init.send_cq = cqs_.at(request["send_cq"]);
   init.recv_cq = cqs_.at(request["recv_cq"]);
   init.srq = request.has("srq") ? srqs_.at(request["srq"]) : nullptr;

@@ -5,10 +5,12 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from .. import mrc
 from ..outcome import NotRun, Unsupported
 from ..packet import MTUS
 from .agent import Agent, Refused, gid
 from .exchange import Connection
+from .mrc_peer import MrcPeer
 from .peer import Peer
 from .trace import Trace
 from .verbs import Access, Memory, Queue, State, Verbs, Wr
@@ -108,6 +110,24 @@ class Bench:
             if qp.tags[tag].number != tag << 24 | qp.number:
                 raise Unsupported("the device makes a QP, not a tag, of source_qpn")
         return qp, self.start(qp, plan)
+
+    def connect_mrc(
+        self, psn: int = 100, timeout: int = 20, retry_cnt: int = 7, ipv6: bool = True
+    ) -> MrcPeer:
+        """An RC QP whose PSNs start at `psn` both ways. It takes the other IP version if it must."""
+        verbs, wire = self.verbs, self._wire.for_mrc(mrc.UDP_PORT)
+        path = min(range(len(wire.paths)), key=lambda index: (":" in wire.paths[index].peer) != ipv6)
+        verbs.agent.call("clear")
+        pd = verbs.call("alloc_pd")["id"]
+        qp = Queue(verbs, pd, Memory(verbs, pd, 1 << 20, Access.LOCAL_WRITE | Access.WRITE), 256, rc=1)
+        peer = MrcPeer(wire, path, self.trace, self._options.patience, qp, next(_peer_qps), psn)
+        address = self._address(path)
+        qp.modify(state=State.INIT, pkey_index=0, port_num=address["port"], access=Access.WRITE)
+        qp.modify(state=State.RTR, path_mtu=MTUS.index(peer.MTU) + 1, dest_qpn=peer.number, rq_psn=psn,
+                  max_dest_rd_atomic=1, min_rnr_timer=12, **address)
+        qp.modify(state=State.RTS, sq_psn=psn, timeout=timeout, retry_cnt=retry_cnt, rnr_retry=7,
+                  max_rd_atomic=1)
+        return peer
 
     def start(self, qp: Queue, plan: Plan) -> Peer:
         """Brings up a QP that is in RESET, towards a new peer."""

@@ -14,6 +14,7 @@ from ..packet import ECT0, Envelope
 
 # Linux's, which Python does not name.
 SO_NO_CHECK, SO_TIMESTAMPNS, SO_RXQ_OVFL, UDP_NO_CHECK6_TX = 11, 35, 40, 101
+UDP_NO_CHECK6_RX, IP_MTU_DISCOVER, IP_PMTUDISC_DO = 102, 10, 2
 
 SOURCE_PORTS = 4
 SOCKETS_PER_PATH = 1 + SOURCE_PORTS
@@ -55,6 +56,7 @@ class Wire:
         self._new_socket = new_socket
         self._listeners: dict[socket.socket, str] = {}
         self._dropped: dict[socket.socket, int] = {}
+        self._siblings: dict[int, Wire] = {}
         self._senders = [[self._bind(path, 0) for _ in range(SOURCE_PORTS)] for path in paths]
         for path in {path.peer: path for path in paths}.values():
             self._listen(path)
@@ -64,7 +66,23 @@ class Wire:
         """Packets that the peer's own sockets had no room for."""
         return sum(self._dropped.values())
 
+    def for_mrc(self, udp_port: int) -> "Wire":
+        """The same paths to another port. It takes packets with no checksum, and gives IPv4's the ID 0."""
+        if udp_port not in self._siblings:
+            wire = self._siblings[udp_port] = Wire(self.paths, udp_port, self._new_socket)
+            for listener in wire._listeners:
+                listener.setsockopt(socket.IPPROTO_UDP, UDP_NO_CHECK6_RX, 1)
+            for senders in wire._senders:
+                for sender in senders:
+                    sender.setsockopt(socket.IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
+        return self._siblings[udp_port]
+
+    def source_port(self, route: Route) -> int:
+        return int(self._senders[route.path][route.port].getsockname()[1])
+
     def close(self) -> None:
+        for sibling in self._siblings.values():
+            sibling.close()
         for each in [*self._listeners, *(sender for senders in self._senders for sender in senders)]:
             each.close()
 

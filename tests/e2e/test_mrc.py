@@ -1,0 +1,239 @@
+"""Stock programs with METAROCE_TRANSPORT=mrc."""
+
+import contextlib
+import json
+import re
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from metaroce.check import mrc
+from metaroce.check.bench.agent import Agent, gid
+from metaroce.check.bench.trace import Trace
+from metaroce.check.bench.verbs import Access, Memory, Queue, State, Verbs, Wr
+
+MRC = {"METAROCE_TRANSPORT": "mrc", "METAROCE_REPORT": "report.%p.json"}
+PATIENT = ["--qp-timeout", "20"]
+IPV6 = ["--gid-index", "1"]
+DISSECTOR = Path(__file__).resolve().parents[2] / "tools/wireshark/mrc.lua"
+
+# Prints the first frames that come in on an interface for UDP port 4791, as a switch would see them.
+SNIFF = """
+import socket, sys
+tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
+tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
+tap.bind((sys.argv[1], 3))
+print("ready", flush=True)
+for _ in range(300):
+    while b"\\x12\\xb7" not in ((frame := tap.recv(10000))[36:38], frame[56:58]):
+        pass
+    print(frame.hex())
+"""
+
+
+@pytest.fixture
+def counters(scratch):
+    """Of the processes that have ended, summed."""
+
+    def total(name):
+        return sum(json.loads(report.read_text())["counters"][name] for report in scratch.glob("report.*"))
+
+    return total
+
+
+@pytest.fixture
+def run_privileged(metaroce):
+    def run(fabric, argv, env):
+        command = [metaroce, "run", "--", *argv, *PATIENT]
+        server = fabric.hosts[0].start(command, MRC | env, privileged=True)
+        server.wait_for_port(18515)
+        fabric.hosts[1].run([*command, fabric.hosts[0].address()], MRC | env, privileged=True)
+        server.wait()
+
+    return run
+
+
+@pytest.mark.parametrize("command, by_mrc", [
+    ("ib_write_bw -a -n 5", True),
+    ("ib_write_bw -b -q 4 -n 200 --gid-index 1", True),
+    ("ib_write_lat -n 200", True),
+    ("ib_send_bw -n 200", False),
+    ("ib_read_bw -n 200", False),
+    ("ib_atomic_bw -n 200", False),
+])
+def test_writes_go_by_mrc_and_the_other_verbs_beside_it(fabric, run_pair, counters, command, by_mrc):
+    _, client = run_pair(fabric, [*command.split(), *PATIENT], env=MRC)
+    assert re.search(r"^ *\d+ +\d+ +\d+\.\d+", client.stdout, re.MULTILINE)
+    assert counters("data_received") >= 200
+    assert (counters("mrc_data_received") >= 200) == by_mrc
+    assert counters("drop_bad_icrc") == 0
+
+
+@pytest.mark.parametrize("strict", ["false", "true"])
+@pytest.mark.parametrize("ipv6", [False, True])
+def test_the_icrc_is_right_for_the_headers_that_the_kernel_wrote(make_fabric, run_pair, ipv6, strict):
+    fabric = make_fabric(router=True)
+    router = fabric.plane().ports[1]
+    argv = [*router.node.enter, sys.executable, "-c", SNIFF, router.name]
+    with subprocess.Popen(["timeout", "60", *argv], stdout=subprocess.PIPE, text=True) as sniffer:
+        sniffer.stdout.readline()
+        gid = IPV6 if ipv6 else []
+        env = MRC | {"METAROCE_MRC_STRICT": strict}
+        run_pair(fabric, ["ib_write_bw", "-n", 100, "-m", 256, *gid, *PATIENT], env=env)
+        frames = [bytes.fromhex(line) for line in sniffer.stdout]
+    assert len(frames) == 300
+    ids, ports = set(), set()
+    for frame in frames:
+        assert frame[14] >> 4 == (6 if ipv6 else 4)
+        datagram = frame[54 if ipv6 else 34:]
+        source, destination, _, checksum = struct.unpack_from("!HHHH", datagram)
+        ip_id = 0 if ipv6 else int.from_bytes(frame[18:20], "big")
+        addresses = (frame[22:38], frame[38:54]) if ipv6 else (frame[26:30], frame[30:34])
+        assert datagram[-4:] == mrc.icrc(datagram[8:-4], *zip(addresses, (source, destination)), ip_id)
+        assert mrc.decode(datagram[8:-4]) and (checksum == 0) == (strict == "true")
+        ids.add(ip_id)
+        ports.add(source)
+    assert len(ports) >= 16
+    assert (len(ids) > 1) == (not ipv6 and strict == "false")
+
+
+def test_one_qp_uses_every_path_and_leaves_a_dead_one(make_fabric, start_pair):
+    fabric = make_fabric(paths=4, rate_mbps=100)
+    paths = [fabric.path(path) for path in range(4)]
+    _, client = start_pair(fabric, ["ib_write_bw", "-D", 3600, "-t", 16, *PATIENT], env=MRC)
+    for _ in range(2):
+        enough = {path: path.bytes() + (2 << 20) for path in paths}
+        client.wait_until(lambda: all(path.bytes() > enough[path] for path in paths), "using each path")
+        paths.pop().kill()
+
+
+@pytest.mark.parametrize("gid", [[], IPV6], ids=["IPv4", "IPv6"])
+def test_a_trimmed_packet_is_resent_at_once_and_retires_no_path(make_fabric, run_privileged, counters, gid):
+    fabric = make_fabric(rate_mbps=200, trim_ms=0.2, queue_ms=50)
+    # A long timer, so that only a NACK can bring a resend.
+    run_privileged(fabric, ["ib_write_bw", "-n", 100, *gid], {"METAROCE_RTO_MIN": "200ms"})
+    assert counters("mrc_trimmed") >= counters("mrc_nacks_received") >= 10
+    assert counters("mrc_entropies_retired") == 0
+
+
+def test_without_privilege_nothing_is_trimmable(make_fabric, run_pair, counters):
+    fabric = make_fabric(rate_mbps=200, trim_ms=0.2, queue_ms=50)
+    run_pair(fabric, ["ib_write_bw", "-n", 50, *PATIENT], env=MRC | {"METAROCE_RTO_MIN": "200ms"})
+    assert counters("mrc_data_received") == 800 and counters("resent") == 0
+
+
+def test_srv6_keeps_to_the_paths_of_its_file(make_fabric, run_privileged, counters, scratch):
+    """Plain routes stand for the segments, so the packets arrive with their outer header."""
+    fabric = make_fabric(paths=4)
+    lines = ["\ufeff# Two of the four paths."]
+    for host in fabric.hosts:
+        near, far = (fabric.path(0).ports[side].node for side in (host.index, 1 - host.index))
+        for path in 1, 3:
+            container = f"fc00:0:{path}:f00{host.index}::"
+            host.node.batch("ip", [f"address add {container}/128 dev lo"])
+            near.batch("ip", [f"route add {container} via {host.address(ipv6=True)}"])
+            far.batch("ip", [f"route add {container} via fd00:255:{path}::{1 + host.index}"])
+            lines.append(f"{host.address(ipv6=True)} {container}")
+        host.node.batch("ip", [f"route add fc00::/32 via fd00:0:{host.index}::254"])
+    (scratch / "paths").write_text("\r\n".join(lines), "utf-8")
+    run_privileged(fabric, ["ib_write_bw", "-n", 100, *IPV6], {"METAROCE_MRC_PATHS": "paths"})
+    assert [fabric.path(path).bytes() > 500_000 for path in range(4)] == [False, True, False, True]
+    assert counters("mrc_data_received") == 1600
+
+
+@pytest.mark.parametrize("env, complaint", [
+    ({"METAROCE_KEY_FILE": "keys"}, "cannot encrypt"),
+    ({"METAROCE_LINK": "ethernet"}, 'needs link = "udp"'),
+    ({"METAROCE_DATA_DSCP": "44"}, "takes DSCP 44 for that of trimmed packets"),
+    ({"METAROCE_MRC_PORT": "5000"}, "MRC needs UDP port 5000, which Soft-RoCE"),
+    ({"METAROCE_MRC_PATHS": "missing"}, "cannot read mrc_paths"),
+    ({"METAROCE_MRC_PATHS": "bad"}, "bad:2: the destination must be an IPv6"),
+    ({"METAROCE_MRC_PATHS": "good"}, "SRv6 needs CAP_NET_RAW"),
+])
+def test_what_cannot_work_is_refused_with_its_reason(fabric, metaroce, scratch, env, complaint):
+    host = fabric.hosts[0]
+    (scratch / "good").write_text("fd00::/16 fc00:0:1::\n")
+    (scratch / "bad").write_text("\n10.0.0.1 fc00:0:1::\n")
+    holder = "import socket; s = socket.socket(type=2); s.bind(('', 5000)); print('bound'); input()"
+    host.start([sys.executable, "-c", holder]).wait_for_output("bound")
+    run = host.run([metaroce, "run", "--", "ibv_devinfo"], MRC | env, check=False)
+    assert run.returncode != 0 and complaint in run.stderr, run.stderr
+
+
+def test_strict_mrc_refuses_a_send_at_once_and_says_why(fabric, start_pair):
+    env = MRC | {"METAROCE_MRC_STRICT": "true", "METAROCE_LOG": "stderr"}
+    _, client = start_pair(fabric, ["ib_send_bw"], env=env)
+    assert client.wait(check=False).returncode != 0 and "MRC has only Writes" in client.stderr
+
+
+def test_mrc_at_only_one_end_fails_at_once_and_says_why(fabric, start_pair):
+    # Its retries would take hours.
+    argv = ["ib_write_bw", "--qp-timeout", 31]
+    _, client = start_pair(fabric, argv, client_env=MRC | {"METAROCE_DEBUG": "true"})
+    assert client.wait(check=False).returncode != 0 and "set it at both ends" in client.stderr
+
+
+def test_a_write_from_before_a_reset_does_not_land_after_it(make_fabric, metaroce, build, counters):
+    fabric = make_fabric(router=True)
+    settings = {"transport": "mrc", "report": "report.%p.json"}
+
+    def connect():
+        for qp, peer, host, far in zip(qps, qps[::-1], fabric.hosts, fabric.hosts[::-1]):
+            address = {**qp.verbs.call("find_gid", gid=gid(host.address())), "gid": gid(far.address())}
+            qp.modify(state=State.RESET)
+            qp.modify(state=State.INIT, pkey_index=0, port_num=1, access=Access.WRITE)
+            qp.modify(state=State.RTR, path_mtu=3, dest_qpn=peer.number, rq_psn=0, max_dest_rd_atomic=1,
+                      min_rnr_timer=12, **address)
+            qp.modify(state=State.RTS, sq_psn=0, timeout=22, retry_cnt=7, rnr_retry=7, max_rd_atomic=1)
+
+    def write(offset):
+        return qps[1].post(Wr.WRITE, 4, remote=qps[0].memory.address + offset, rkey=qps[0].memory.rkey)
+
+    with contextlib.ExitStack() as agents:
+        qps = []
+        for host in fabric.hosts:
+            command = host.command([metaroce, "run", "--", build / "libexec/metaroce/check-agent"])
+            agent = agents.enter_context(contextlib.closing(Agent(command, settings, host.address())))
+            verbs = Verbs(agent, Trace(), 30)
+            pd = verbs.call("alloc_pd")["id"]
+            qps.append(Queue(verbs, pd, Memory(verbs, pd, 4096), 16, rc=1))
+        qps[1].memory.store(0, b"data")
+        connect()
+        qps[1].sends.succeed(write(0))
+        # The PSNs start at 0 again, so the held packet has the very one that the new life expects next.
+        slow = fabric.towards(fabric.hosts[0])
+        slow.set(delay_ms=2000)
+        qps[0].modify(state=State.RESET)
+        write(8)
+        qps[1].modify(state=State.RESET)
+        slow.set(delay_ms=0.01)
+        connect()
+        qps[1].sends.succeed(write(16))
+        time.sleep(2.1)
+        qps[0].memory.holds(8, bytes(8) + b"data")
+    assert counters("drop_other_life") >= 1 and counters("mrc_data_received") == 2
+
+
+def test_a_capture_is_dissected(fabric, run_pair, scratch):
+    env = MRC | {"METAROCE_CAPTURE": "job.pcapng", "METAROCE_INJECT_REORDER": "0.3"}
+    run_pair(fabric, ["ib_write_bw", "-n", 20, "-s", 10001, *PATIENT], env=env)
+
+    def tshark(capture, *options):
+        command = ["tshark", "-n", "-X", f"lua_script:{DISSECTOR}", "-r", capture, *options]
+        result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120)
+        assert "Lua" not in result.stderr + result.stdout
+        return result.stdout
+
+    fields = ["-emrc.opcode", "-emrc.length", "-emrc.payload_length", "-emrc.syndrome"]
+    text = tshark(scratch / "job.pcapng", "-Ymrc", "-Tfields", *fields)
+    rows = {tuple(row.split()) for row in text.splitlines()}
+    assert rows - {("222",)} == {
+        ("198", "10001", "4096"), ("199", "10001", "4096"), ("200", "10001", "1809"), ("209", "31"), ("220",)
+    }
+    for size in 56, 70:
+        subprocess.run(["editcap", "-s", str(size), scratch / "job.pcapng", scratch / "cut"], check=True)
+        assert "Cut by the snap length" in tshark(scratch / "cut")
