@@ -5,7 +5,7 @@
 namespace metaroce::mrc {
 namespace {
 
-constexpr uint32_t most_favoured = 16;
+constexpr uint32_t most_favoured = 16, picks_for_each_turn = 8;
 constexpr int64_t most_skips = 3;
 
 // The same number for each plane. A probe's ID has 12 bits for the index.
@@ -31,7 +31,9 @@ wire::Route Entropies::route(Index index) const {
 }
 
 Entropies::Index Entropies::next() {
-  while (!favoured_.empty()) {
+  // However fast some are, the rotation goes on.
+  const bool may_favour = ++picks_ % picks_for_each_turn != 0;
+  while (may_favour && !favoured_.empty()) {
     const Index index = favoured_.front();
     favoured_.pop();
     if (is_active(index) && values_[index].skips == 0) return index;

@@ -70,6 +70,7 @@ class Entropies {
   std::vector<Value> values_;
   const uint16_t first_;  // QPs start at different source ports, so that they do not move in step.
   Index turn_;
+  uint8_t picks_ = 0;
   Ring<Index> favoured_;
   uint16_t ready_ = UINT16_MAX;
   uint32_t bad_ = 0;

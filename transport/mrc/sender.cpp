@@ -68,7 +68,8 @@ void Sender::resend(Number number, Output& output) {
   const bool is_proven = !is_silent_ && proven_ != sent.entropy && entropies_.is_active(proven_);
   if (sent.resends != UINT8_MAX) ++sent.resends;
   ++context_.counters.resent;
-  emit(number, is_proven ? proven_ : entropies_.next(), true, output);
+  const Entropies::Index entropy = is_proven ? proven_ : entropies_.next();
+  emit(number, entropy != sent.entropy ? entropy : entropies_.next(), true, output);
   entry = {number, sent.order};
   resent_.push();
 }

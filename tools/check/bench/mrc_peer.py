@@ -103,9 +103,8 @@ class MrcPeer:
         if seen := self._wait(ops or tuple(Op), fields, QUIET):
             raise Failure(f"no such packet {why}", seen)
 
-    def is_quiet(self, *ops: Op) -> bool:
-        """If it is not, one such packet has been taken."""
-        return self._wait(ops, {}, QUIET) is None
+    def poll(self, *ops: Op) -> Seen | None:
+        return self._wait(ops, {}, QUIET)
 
     def _wait(self, ops: tuple[Op, ...], fields: Fields, seconds: float) -> Seen | None:
         deadline = time.monotonic() + seconds

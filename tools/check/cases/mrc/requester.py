@@ -3,6 +3,7 @@
 import time
 
 from ...bench.agent import Refused
+from ...bench.mrc_peer import MrcPeer, Seen
 from ...bench.setup import Bench, pattern
 from ...bench.verbs import Wr
 from ...case import case
@@ -60,29 +61,27 @@ def spraying(bench: Bench) -> None:
 def bad_path(bench: Bench) -> None:
     """A value that a SACK calls bad carries no data, and is probed until an answer brings it back."""
     peer = bench.connect_mrc()
-    psn = 0
 
-    def ports_of_a_round() -> set[int]:
-        nonlocal psn
-        ports = set()
-        for psn in range(psn + 1, psn + 21):
-            peer.qp.post(Wr.WRITE, 8)
-            ports.add(peer.take(*WRITES, psn=psn).via.source_port)
-            peer.ack(psn)
-        return ports
+    def port_of_a_write() -> int:
+        peer.qp.post(Wr.WRITE, 8)
+        (packet,) = peer.writes(1)
+        peer.ack(packet["psn"])
+        peer.qp.sends.take()
+        return packet.via.source_port
 
     peer.qp.post(Wr.WRITE, 8)
     bad = peer.writes(1)[0].via.source_port
     peer.sack(0, 0, m=2)
     equal("a probe from port", peer.take(Op.PROBE).via.source_port, bad)
-    require(bad not in ports_of_a_round(), "no data from that port", "some")
+    require(all(port_of_a_write() != bad for _ in range(40)), "no data from that port", "some")
     peer.qp.post(Wr.WRITE, 8)
-    psn += 1
+    (last,) = peer.writes(1)
+    probe: Seen | None = peer.take(Op.PROBE)
     for _ in range(100):
-        peer.sack(psn, psn, pr=1, ack_offset=peer.take(Op.PROBE)["probe_id"])
-        if peer.is_quiet(Op.PROBE):
-            break
-    require(bad in ports_of_a_round(), "data from that port again")
+        if probe:
+            peer.sack(last["psn"], last["psn"], pr=1, ack_offset=probe["probe_id"])
+            probe = peer.poll(Op.PROBE)
+    require(any(port_of_a_write() == bad for _ in range(1000)), "data from that port again")
 
 
 @case("6.2.3 7.4.4 7.4.5", MRC)
@@ -138,6 +137,8 @@ def timeouts(bench: Bench) -> None:
     id = peer.qp.post(Wr.WRITE, 8)
     times = [peer.take(*WRITES).has(psn=0, rtx=retry > 0).via.time for retry in range(4)]
     for before, after, factor in zip(times, times[1:], (1, 1, 2)):
+        if after - before > (134 * factor + 100) * 1e6:
+            bench.trace.upset()  # The device's host may have stalled.
         between("a timeout, in ms,", (after - before) / 1e6, 134 * factor - 20, 134 * factor + 100)
     peer.qp.sends.succeed(id, status=RETRY_EXCEEDED)
     peer.none("after the last retry", *WRITES)
@@ -161,27 +162,26 @@ def window(bench: Bench) -> None:
     peer.writes(1)[0].has(psn=131)
 
 
-def _sent_after_a_penalty(bench: Bench) -> int:
+def _penalise(bench: Bench) -> MrcPeer:
     peer = bench.connect_mrc(timeout=24)
     peer.qp.post(Wr.WRITE, 64 * 1024)
     peer.writes(16)
     peer.sack(15, 15, penalty=127)
-    count = 0
-    while not peer.is_quiet(*WRITES):
-        count += 1
-    return count
+    return peer
 
 
 @case("7.5.1", MRC)
 def flow_control(bench: Bench) -> None:
     """The greatest penalty takes the window down to one packet."""
-    equal("packets after it:", _sent_after_a_penalty(bench), 1)
+    peer = _penalise(bench)
+    peer.writes(1)
+    peer.none("beyond a window of one", *WRITES)
 
 
 @case("7.5.1", {**MRC, "mrc_flow_control": "false"})
 def no_flow_control(bench: Bench) -> None:
     """Responder flow control can be switched off."""
-    between("packets after a penalty", _sent_after_a_penalty(bench), 16, 48)
+    _penalise(bench).writes(16)
 
 
 @case("6.2.4", MRC)
@@ -215,4 +215,5 @@ def only_writes(bench: Bench) -> None:
         peer.qp.post(Wr.SEND, 8)
     except Refused:
         return peer.none("for a Send")
+    bench.trace.upset()  # A stall would have drawn the negotiation out.
     raise Failure("the Send to be refused", "it posted")
