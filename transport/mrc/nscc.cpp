@@ -43,7 +43,10 @@ void Nscc::on_ack(const Signals& signals, uint64_t in_flight) {
   const Duration delay = *signals.rtt - base_rtt_;
   average_delay_ += (delay - average_delay_) / 8;
   // MRC counts on switches that mark (§9.3.1). Where none has, a long queue stands for a mark.
-  const Duration queue = std::min(delay, average_delay_);
+  // It must outlast a round trip, as the stall of a busy host does not.
+  queued_since_ = delay > 2 * target_ ? std::min(queued_since_, context_.now) : never;
+  const Duration queue =
+      context_.now - *signals.rtt >= queued_since_ ? std::min(delay, average_delay_) : Duration{};
   has_seen_mark_ |= signals.is_marked;
   const bool is_marked = has_seen_mark_ ? signals.is_marked : queue > 2 * target_;
   if (quick_adapt(queue > quick_adapt_targets * target_, is_marked, in_flight)) return;
@@ -101,7 +104,6 @@ void Nscc::set_base_rtt(Duration rtt) {
   doubt_since_ = never;
   least_in_doubt_ = Duration::max();
   max_window_ = std::clamp(1.5 * link_rate_ * ns(base_rtt_ + target_), mtu_, context_.window() * mtu_);
-  scale_ = std::max(1.0, std::min(link_rate_ * ns(base_rtt_), window_) / base_bdp);
 }
 
 // Under heavy congestion the window becomes what got through in the last period.
@@ -134,7 +136,8 @@ void Nscc::multiplicative_decrease() {
   calm_bytes_ = 0;
   if (average_delay_ <= target_ || context_.now - decreased_at_ <= base_rtt_ + target_) return;
   // On a long path the queue is only a small part of the window.
-  const double excess = ns(average_delay_ - target_) / ns(std::max(average_delay_, base_rtt_));
+  const double excess =
+      ns(average_delay_ - target_) / ns(average_delay_ + std::max(base_rtt_ - target_, Duration{}));
   set_window(window_ * std::max(1 - decrease_gain * excess, deepest_decrease));
   decreased_at_ = context_.now;
 }
@@ -144,6 +147,7 @@ void Nscc::fulfill_adjustment() {
   if (!is_time && received_ <= 8 * mtu_) return;
   if (is_time) adjusted_at_ = context_.now;
   set_window(window_ + increase_ / window_ + (is_time ? steady_gain * scale_ * mtu_ : 0));
+  scale_ = std::max(1.0, std::min(link_rate_ * ns(base_rtt_), window_) / base_bdp);
   increase_ = received_ = 0;
 }
 

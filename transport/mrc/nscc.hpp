@@ -20,7 +20,9 @@ class Nscc {
 
   double window() const { return window_; }
   uint32_t packets() const { return static_cast<uint32_t>(window_ / mtu_); }
-  bool can_send(uint64_t in_flight) const { return static_cast<double>(in_flight) + mtu_ <= window_; }
+  bool can_send(uint64_t in_flight, uint32_t packets = 1) const {
+    return static_cast<double>(in_flight) + packets * mtu_ <= window_;
+  }
 
   void on_ack(const Signals& signals, uint64_t in_flight);
   void on_trim(uint32_t bytes, uint64_t in_flight);
@@ -49,6 +51,7 @@ class Nscc {
   Time doubt_since_ = never;
   Duration least_in_doubt_ = Duration::max();
   Duration average_delay_{0};
+  Time queued_since_ = never;
   bool has_seen_mark_ = false;
 
   double increase_ = 0;  // Times the window, and not yet applied.

@@ -12,13 +12,20 @@ bool Sender::has_new() const {
   return requester_.ready() && sent_.size() < context_.window() && refusals_ == 0 && !is_silent_;
 }
 
+// A run waits until all of it fits, or acks would cut each into batches of a few packets. `ahead` packets
+// are about to be sent.
+bool Sender::fits_run(uint32_t ahead) const {
+  return nscc_.can_send(bytes_in_flight_, ahead + (left_in_run_ != 0 ? 1 : run_length()));
+}
+
 void Sender::transmit(Output& output, Allowance allowance) {
   if (context_.now >= paused_until_) paused_until_ = Time::min();
   if (!context_.terms.is_open) return;
   if (allowance.may_repair && std::exchange(owes_retry_, false) && !sent_.empty())
     resend(cumulative_ != end() && requester_.holds(at(cumulative_).piece) ? cumulative_ : acked_, output);
   for (tidy(); allowance.may_repair && !lost_.empty() && has_room(); tidy()) resend(lost_.top(), output);
-  for (; allowance.packets != 0 && lost_.empty() && has_room() && has_new(); --allowance.packets)
+  for (; allowance.packets != 0 && lost_.empty() && has_room() && has_new() && fits_run();
+       --allowance.packets)
     send_new(output, allowance.packets == 1);
 
   // Two, since either may take the very path that has failed.
@@ -30,7 +37,7 @@ void Sender::transmit(Output& output, Allowance allowance) {
   tidy();
   limits_.note(refusals_ != 0              ? Limit::rnr
                : !requester_.ready()       ? Limit::program
-               : !has_room() || !has_new() ? Limit::window
+               : !fits_run() || !has_new() ? Limit::window
                : allowance.is_contended    ? Limit::budget
                                            : Limit::cpu,
                context_.now);
@@ -38,8 +45,8 @@ void Sender::transmit(Output& output, Allowance allowance) {
 
 // As many as fill a batch, but few enough that each window covers all the paths.
 uint32_t Sender::run_length() const {
-  constexpr uint32_t batch_bytes = 65'400, batch_packets = 64, least_runs = 16;
-  const uint32_t runs = std::max<uint32_t>(least_runs, 4 * entropies_.paths().size());
+  constexpr uint32_t batch_bytes = 65'400, batch_packets = 64, least_runs = 12;
+  const uint32_t runs = std::max<uint32_t>(least_runs, entropies_.paths().size());
   const uint32_t fits = batch_bytes / (write_size(Opcode::write_middle, context_.mtu) + 4);
   return std::clamp(nscc_.packets() / runs, 1U, std::min(fits, batch_packets));
 }
@@ -55,9 +62,7 @@ void Sender::send_new(Output& output, bool is_last_allowed) {
   }
   --left_in_run_;
   // §7.5.2: the last packet before a pause asks for an answer.
-  const bool fills_window =
-      !nscc_.can_send(bytes_in_flight_ + nominal_size(format.max_headers + context_.mtu));
-  emit(end() - 1, current_, is_last_allowed || fills_window || !has_new(), output);
+  emit(end() - 1, current_, is_last_allowed || !fits_run(1) || !has_new(), output);
 }
 
 // It takes the value that has just been seen to work, unless that is the one that has failed it (§7.4.4).
@@ -119,7 +124,7 @@ void Sender::probe(Entropies::Index entropy, bool has_heard_nothing, Output& out
 
 Demand Sender::demand() const {
   return {.deadline = deadline(),
-          .can_send = owes_retry_ || (has_room() && (!lost_.empty() || has_new())),
+          .can_send = owes_retry_ || (has_room() && (!lost_.empty() || (has_new() && fits_run()))),
           .is_retrying = is_silent_,
           .packets_in_flight = packets_in_flight_,
           .bytes_in_flight = bytes_in_flight_,

@@ -74,6 +74,7 @@ class Sender {
   // sender.cpp
   bool has_room() const;
   bool has_new() const;
+  bool fits_run(uint32_t ahead = 0) const;
   void send_new(Output& output, bool is_last_allowed);
   void resend(Number number, Output& output);
   void emit(Number number, Entropies::Index entropy, bool asks_for_ack, Output& output);
