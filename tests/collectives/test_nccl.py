@@ -98,6 +98,12 @@ def test_transfers_with_loss(make_fabric, transfer, reports, largest):
     assert reports.total("resent") > 0
 
 
+def test_transfers_by_mrc_with_loss(make_fabric, transfer, reports):
+    env = {"METAROCE_TRANSPORT": "mrc", "NCCL_IB_QPS_PER_CONNECTION": "2", "NCCL_IB_ADAPTIVE_ROUTING": "1"}
+    transfer(make_fabric(loss=0.02), 4 * MIB, env)
+    assert reports.total("mrc_data_received") > 1000 and reports.total("resent") > 0
+
+
 def test_transfers_over_four_planes(make_fabric, transfer, largest):
     fabric = make_fabric(planes=4)
     transfer(fabric, largest, {"METAROCE_PLANES": fabric.prefixes()})

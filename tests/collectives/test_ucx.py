@@ -41,6 +41,13 @@ def test_over_ud(fabric, perftest, reports, test):
     assert reports.total("datagrams_received") >= ITERATIONS and reports.total("data_sent") == 0
 
 
+@pytest.mark.parametrize("test", ["tag_bw", "ucp_put_bw"])
+def test_over_mrc(fabric, perftest, reports, test):
+    perftest(fabric, test, 1 << 16, env={"METAROCE_TRANSPORT": "mrc"})
+    assert reports.total("bytes_received") >= ITERATIONS << 16
+    assert test == "tag_bw" or reports.total("mrc_data_received") >= ITERATIONS * 16
+
+
 def test_over_ipv6(fabric, perftest, reports):
     perftest(fabric, "tag_bw", 4096, env={"UCX_IB_GID_INDEX": "1"})
     assert reports.total("bytes_received") >= ITERATIONS * 4096

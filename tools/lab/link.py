@@ -78,7 +78,8 @@ class Port:
         device = f"dev {self.name}"
         commands = []
         if new.rate_mbps and (new.rate_mbps, new.queue_ms) != (old.rate_mbps, old.queue_ms):
-            rate = f"rate {new.rate_mbps * 1e6:.0f}bit burst {BURST_BYTES} latency {new.queue_ms * 1e3:.0f}us"
+            latency = max(new.queue_ms * 1e3, 1)  # tbf takes 0 for none given.
+            rate = f"rate {new.rate_mbps * 1e6:.0f}bit burst {BURST_BYTES} latency {latency:.0f}us"
             commands.append(f"qdisc replace {device} root tbf {rate}")
         if old.rate_mbps and not new.rate_mbps:
             commands.append(f"qdisc delete {device} root")
