@@ -1,4 +1,4 @@
-// usage: sim [CASE...]
+// usage: sim [--mrc] [CASE...]
 // Prints the table of docs/simulation.md: the real MetaRoCE and MRC, and a model of RoCEv2, on fabrics too
 // large to build.
 #include <algorithm>
@@ -90,13 +90,14 @@ std::unique_ptr<Transport> make_roce(Fabric& fabric) {
   return std::make_unique<Roce>(fabric, Roce::Options{.window = 56, .timeout = timeout});
 }
 
-void print_rows(const Case& chosen) {
+using Contenders = std::array<std::pair<const char*, std::unique_ptr<Transport> (*)(Fabric&)>, 2>;
+constexpr Contenders usual{{{"MetaRoCE", &make_metaroce}, {"RoCEv2 model", &make_roce}}};
+constexpr Contenders of_mrc{{{"MRC", &make_mrc}, {"MRC, trimming", &make_trimmed_mrc}}};
+
+void print_rows(const Case& chosen, const Contenders& contenders) {
   const auto microseconds = [](Duration time) { return static_cast<double>(time.count()) / 1000; };
   for (const Fault& fault : faults) {
-    for (const auto& [name, make] : {std::pair("MetaRoCE", &make_metaroce),
-                                     {"MRC", &make_mrc},
-                                     {"MRC, trimming", &make_trimmed_mrc},
-                                     {"RoCEv2 model", &make_roce}}) {
+    for (const auto& [name, make] : contenders) {
       Fabric fabric(topology(chosen.hosts, fault));
       const auto transport = make(fabric);
       if (fault.kills_a_plane) fabric.clock.after(20us, [&] { fabric.set_dead(1, true); });
@@ -112,11 +113,13 @@ void print_rows(const Case& chosen) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  std::vector<Case> chosen(cases.begin(), argc == 1 ? cases.end() : cases.begin());
-  for (const std::string_view name : std::span(argv + 1, argv + argc)) {
+  std::vector<std::string_view> names(argv + 1, argv + argc);
+  const bool is_mrc = std::erase(names, "--mrc") != 0;
+  std::vector<Case> chosen(cases.begin(), names.empty() ? cases.end() : cases.begin());
+  for (const std::string_view name : names) {
     const auto* const found = std::ranges::find(cases, name, &Case::name);
     if (found == cases.end()) {
-      std::fputs("usage: sim [CASE...]\nSimulates the named cases, or else all of them:", stderr);
+      std::fputs("usage: sim [--mrc] [CASE...]\nSimulates the named cases, or else all of them:", stderr);
       for (const Case& known : cases) std::fprintf(stderr, " %s", known.name);
       std::fputs("\n", stderr);
       return 2;
@@ -127,5 +130,5 @@ int main(int argc, char** argv) {
       "| Simulated case | Fault | Transport | Gbit/s a receiver | Median, us | 99th percentile, us | Resent, "
       "% | Failed, % |\n"
       "|---|---|---|--:|--:|--:|--:|--:|");
-  for (const Case& each : chosen) print_rows(each);
+  for (const Case& each : chosen) print_rows(each, is_mrc ? of_mrc : usual);
 }
