@@ -302,6 +302,17 @@ TEST_CASE("MRC places a packet that overtakes, but for the end of a Write and wh
   CHECK(ends.statuses().empty());
 }
 
+TEST_CASE("NSCC opens a window of one packet though each transport ACK overtakes its SACK") {
+  Fabric fabric({.urgent_dscp = 46});
+  MrcCluster cluster(fabric);
+  cluster.profile.fast_start_window = 1;
+  Ends ends(cluster);
+  ends.write(0, 0, Ends::size);
+  fabric.clock.run_for(1ms);
+  CHECK(ends.statuses() == std::vector{Status::success});
+  CHECK(ends.requester.connection().sender().nscc().packets() > 1);
+}
+
 TEST_CASE("one MRC QP fills four ECMP paths, however its entropy values fall", "[rate]") {
   for (uint64_t seed = 1; seed <= 4; ++seed) CHECK(Stream(four_paths, seed).mbps(300ms) > 0.85 * 1600);
 }

@@ -121,9 +121,10 @@ class Sender {
 
   Psn start_;
   Ring<Sent> sent_;
-  Number acked_ = 0;       // All before this have their transport ACK,
-  Number cumulative_ = 0;  // all before this have arrived,
-  Number oldest_ = 0;      // and none before this is on its first way.
+  Number acked_ = 0;              // All before this have their transport ACK,
+  Number cumulative_ = 0;         // all before this have arrived,
+  Number oldest_ = 0;             // and none before this is on its first way.
+  std::optional<Sent> unsacked_;  // The one before `acked_`, if its transport ACK has overtaken its SACK.
   Ring<Resend> resent_;
   std::priority_queue<Number, std::vector<Number>, std::greater<>> lost_;
   uint64_t bytes_in_flight_ = 0;

@@ -45,6 +45,8 @@ void Sender::receive(const Bth& bth, const Ack& ack, Output& output) {
 
 void Sender::acknowledge(int32_t packets, Output& output) {
   if (packets == 0) return;
+  const Sent& last = sent_[packets - 1];
+  unsacked_ = last.state != Sent::State::arrived ? std::optional(last) : std::nullopt;
   for (; packets != 0; --packets) {
     arrived(sent_.front(), output);
     requester_.acknowledged(sent_.front().piece);
@@ -105,10 +107,14 @@ void Sender::receive(const Bth& bth, const Sack& sack, Output& output) {
 
 // Both return the round trip, if the SACK shows it beyond doubt (§8.4).
 std::optional<Duration> Sender::take_trigger(const Bth& bth, const Sack& sack, Output& output) {
-  Sent* const sent = find(offset_of(sack.cumulative) + sack.trigger_offset);
-  if (sent == nullptr || sent->order == 0) return std::nullopt;
+  const int32_t offset = offset_of(sack.cumulative) + sack.trigger_offset;
+  Sent* const kept = find(offset);
+  const std::optional<Sent> sent = kept != nullptr ? *kept
+                                   : offset == -1  ? std::exchange(unsacked_, {})
+                                                   : std::nullopt;
+  if (!sent || sent->order == 0) return std::nullopt;
   const bool is_new = sent->state != Sent::State::arrived;
-  arrived(*sent, output);
+  if (kept != nullptr) arrived(*kept, output);
   // It was resent for nothing.
   if (is_new && !bth.is_resent && sent->resends == 1) note_lag(lag() + since(sent->at));
   if (!is_new || bth.is_resent != (sent->resends != 0)) return std::nullopt;
