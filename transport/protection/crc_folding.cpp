@@ -10,14 +10,6 @@
 namespace metaroce::protection::folding {
 namespace {
 
-// x^n modulo the polynomial, with its bits reflected as the CRC's are. A reflected product is one bit short,
-// which the shift makes up for.
-consteval int64_t power(unsigned n) {
-  uint32_t value = 0x80000000;
-  for (; n != 0; --n) value = (value >> 1) ^ ((value & 1) != 0 ? 0xEDB88320 : 0);
-  return int64_t{value} << 1;
-}
-
 // Each 16 bytes become 16 others that would have the same effect on the CRC `distance` bytes further on.
 template <unsigned distance>
 [[METAROCE_WIDE]] __m256i carry(__m256i bytes) {

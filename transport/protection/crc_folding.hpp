@@ -1,5 +1,5 @@
-// CRC-32 by carry-less multiplication, 32 bytes an instruction. ISA-L has this width only with AVX-512, and
-// cannot copy as it goes.
+// CRC-32 by carry-less multiplication, on x86-64 and on Arm. ISA-L cannot copy as it goes, and takes 32 bytes
+// an instruction only with AVX-512.
 #pragma once
 
 #include <array>
@@ -13,8 +13,16 @@ using Remainder = std::array<std::byte, 16>;
 
 constexpr size_t least_size = 128;
 
+// x^n modulo the polynomial, with its bits reflected as the CRC's are. A reflected product is one bit short,
+// which the shift makes up for.
+consteval int64_t power(unsigned n) {
+  uint32_t value = 0x80000000;
+  for (; n != 0; --n) value = (value >> 1) ^ ((value & 1) != 0 ? 0xEDB88320 : 0);
+  return int64_t{value} << 1;
+}
+
 // The rest are defined only where this is true.
-#ifdef __x86_64__
+#if defined(__x86_64__) || defined(__AARCH64EL__)
 constexpr bool is_built = true;
 #else
 constexpr bool is_built = false;

@@ -103,6 +103,7 @@ Rendezvous::Handles Rendezvous::found() const {
   fcntl(handles.memory.get(), F_ADD_SEALS, F_SEAL_SHRINK);
   handles.mapping = os::SharedMemory(handles.memory.get(), size_);
   handles.store = SocketStore::create(handles.mapping.as<SocketStore::Index>());
+  if (!is_served_) handles.store.add_first();
   handles.listener = os::Fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
   auto [sender, bundle] = os::open_pair();

@@ -25,13 +25,15 @@ SocketStore SocketStore::create(Index& index) {
   SocketStore store{std::move(in), std::move(out), &index};
   // The default buffer holds a little fewer messages than there are slots.
   os::set_option(store.in.get(), SOL_SOCKET, SO_SNDBUF, 1 << 20);
+  return store;
+}
 
+void SocketStore::add_first() const {
   const os::Fd first = new_socket();
   if (!steer(first.get(), {}, {})) throw os::system_error("attach a filter to a UDP socket");
   // Until it is bound it does not share, or it could slip into some other program's group.
   os::set_option(first.get(), SOL_SOCKET, SO_REUSEPORT, 0);
-  store.keep(first);
-  return store;
+  keep(first);
 }
 
 os::Fd SocketStore::fetch(unsigned slot, uint16_t port) const {

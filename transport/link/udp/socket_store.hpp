@@ -23,8 +23,10 @@ struct SocketStore {
     std::atomic<uint32_t> bound;  // How many of them. The order of binding gives each its place.
   };
 
-  // With slot 0's socket, which is not yet bound. Both throw Error.
+  // These throw Error.
   static SocketStore create(Index& index);
+  // Slot 0's socket, which is not yet bound.
+  void add_first() const;
   // The bound socket of a slot.
   os::Fd fetch(unsigned slot, uint16_t port) const;
 
