@@ -23,8 +23,10 @@ add_library(metaroce-kernel-abi MODULE
   cm/id.cpp
   cm/ids.cpp
   cm/inquiry.cpp
+  cm/kernel.cpp
   cm/network.cpp
   cm/ports.cpp
+  cm/twins.cpp
   entries.cpp
   files.cpp
   netlink.cpp

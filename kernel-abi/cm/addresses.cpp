@@ -44,8 +44,13 @@ void Manager::claim_port(Id& id) {
 void Manager::bind(Id& id, const Name& name) {
   if (id.state != State::idle) fail(EINVAL);
   auto local = attach(network_, name);
-  id.source = name.endpoint;
-  claim_port(id);
+  for (int tries = name.endpoint.port == 0 ? 16 : 1;; --tries) {
+    if (tries == 0) fail(EADDRINUSE);
+    id.source = name.endpoint;
+    claim_port(id);
+    if (bind_twin(id)) break;
+    id.port = nullptr;
+  }
   // Such ids share their port until one of them listens.
   if (id.reuse_address && name.endpoint.port != 0) id.port = nullptr;
   id.local = std::move(local);
@@ -83,6 +88,7 @@ void Manager::resolve_address(Id& id, const std::optional<Name>& source, Name de
   id.destination = destination.endpoint;
   id.remote_gid = loopback ? id.local->gid() : remote;
   id.state = State::address_resolved;
+  id.twin = nullptr;
   id.channel->push(event_for(id, EventType::address_resolved));
 }
 
@@ -94,19 +100,27 @@ void Manager::resolve_route(Id& id) {
 }
 
 void Manager::listen(Id& id, uint32_t backlog) {
+  constexpr uint32_t max_backlog = 1024;
+  if (backlog == 0 || backlog > max_backlog) backlog = max_backlog;
+  if (id.is_kernels) {
+    listen_by_twin(id, backlog);
+    id.room = backlog;
+    return;
+  }
   if (id.state == State::idle) bind(id, {{*wire::Address::parse("0.0.0.0")}});
   if (id.state != State::bound) fail(EINVAL);
   if (!id.port) claim_port(id);
   const auto through = id.local ? id.local : network_.first_attachment();
-  if (!through) fail(ENODEV);
+  if (!through && !id.twin) fail(ENODEV);
   std::vector<std::shared_ptr<void>> services;
   for (const wire::Address& address : id.addresses()) {
-    services.push_back(network_.bind(service_of(id.space, {address, id.source.port}), through->device));
+    if (through)
+      services.push_back(network_.bind(service_of(id.space, {address, id.source.port}), through->device));
   }
+  listen_by_twin(id, backlog);
   id.announcement = Ports::announce(id.space, id.source);
   listeners_.push_back(&id);
-  constexpr uint32_t max_backlog = 1024;
-  id.room = backlog > 0 && backlog < max_backlog ? backlog : max_backlog;
+  id.room = backlog;
   id.services = std::move(services);
   id.state = State::listening;
 }

@@ -57,17 +57,40 @@ void set_option(Id& id, const rdma_ucm_set_option& option) {
 struct Call {
   Manager& manager;
   Channel& channel;
+  uint32_t type;
   Bytes request;
-  size_t room;
+  uint16_t room;
 
   Id& id(uint32_t handle) const { return manager.find(channel, handle); }
+
+  // Gives the command to the id's twin, and leaves the id to the kernel from then on.
+  void relay(const auto& command) {
+    Id& target = id(command.id);
+    if (const int error = manager.kernel().call(target.twin, type, command, room)) fail(error);
+    target.is_kernels = true;
+    target.port = nullptr;
+  }
+
+  // False: the id is ours.
+  bool relays(const auto& command) {
+    const bool is_kernels = id(command.id).is_kernels;
+    if (is_kernels) relay(command);
+    return is_kernels;
+  }
 
   void create_id() {
     const auto command = take<rdma_ucm_create_id>(request);
     const Response<rdma_ucm_create_id_resp> response(command.response, room);
     const Space space = space_of(command.ps);
     const bool datagram = space == Space::ib ? command.qp_type == IBV_QPT_UD : space != Space::tcp;
-    response.give({manager.create(channel, command.uid, space, datagram).handle});
+    Id& made = manager.create(channel, command.uid, space, datagram);
+    try {
+      made.twin = manager.kernel().create(made.twins_uid(), command.ps, command.qp_type);
+    } catch (...) {
+      manager.destroy(made);
+      throw;
+    }
+    response.give({made.handle});
   }
 
   void destroy_id() {
@@ -96,16 +119,28 @@ struct Call {
 
   void bind_ip() {
     const auto command = take<rdma_ucm_bind_ip>(request);
-    manager.bind(id(command.id), required(command.addr));
+    if (relays(command)) return;
+    const Name name = required(command.addr);
+    manager.is_for_kernel(id(command.id), name) ? relay(command) : manager.bind(id(command.id), name);
   }
 
   void resolve_ip() {
     const auto command = take<rdma_ucm_resolve_ip>(request);
-    manager.resolve_address(id(command.id), name_of(command.src_addr), required(command.dst_addr));
+    if (relays(command)) return;
+    const auto source = name_of(command.src_addr);
+    const Name destination = required(command.dst_addr);
+    if (manager.is_for_kernel(id(command.id), source, destination)) return relay(command);
+    manager.resolve_address(id(command.id), source, destination);
+  }
+
+  void resolve_route() {
+    const auto command = take<rdma_ucm_resolve_route>(request, sizeof(uint32_t));
+    if (!relays(command)) manager.resolve_route(id(command.id));
   }
 
   void query_route() {
     const auto command = take<rdma_ucm_query>(request);
+    if (relays(command)) return;
     Response<rdma_ucm_query_route_resp>(command.response, room,
                                         offsetof(rdma_ucm_query_route_resp, ibdev_index))
         .give(route_of(id(command.id)));
@@ -113,6 +148,7 @@ struct Call {
 
   void init_qp_attr() {
     const auto command = take<rdma_ucm_init_qp_attr>(request);
+    if (relays(command)) return;
     Response<ib_uverbs_qp_attr>(command.response, room).give(qp_attributes(id(command.id), command.qp_state));
   }
 
@@ -123,28 +159,43 @@ struct Call {
 
   void connect() {
     const auto command = take<rdma_ucm_connect>(request, offsetof(rdma_ucm_connect, ece));
-    manager.connect(id(command.id), command.conn_param, command.ece);
+    if (!relays(command)) manager.connect(id(command.id), command.conn_param, command.ece);
   }
 
   void accept() {
     const auto command = take<rdma_ucm_accept>(request, offsetof(rdma_ucm_accept, ece));
-    manager.accept(id(command.id), command.uid, command.conn_param, command.ece);
+    Id& target = id(command.id);
+    if (!target.is_kernels) return manager.accept(target, command.uid, command.conn_param, command.ece);
+    rdma_ucm_accept for_twin = command;
+    for_twin.uid = target.twins_uid();
+    relay(for_twin);
+    if (command.conn_param.valid) target.uid = command.uid;
   }
 
   void reject() {
     const auto command = take<rdma_ucm_reject>(request);
+    if (relays(command)) return;
     manager.reject(id(command.id), Reason{command.reason}, {command.private_data, command.private_data_len});
+  }
+
+  void disconnect() {
+    const auto command = take<rdma_ucm_disconnect>(request);
+    if (!relays(command)) manager.disconnect(id(command.id));
   }
 
   void notify() {
     const auto command = take<rdma_ucm_notify>(request);
+    if (relays(command)) return;
     if (command.event != IBV_EVENT_COMM_EST) fail(EINVAL);
     manager.establish(id(command.id));
   }
 
   void option() {
     const auto command = take<rdma_ucm_set_option>(request);
-    set_option(id(command.id), command);
+    if (relays(command)) return;
+    Id& target = id(command.id);
+    set_option(target, command);
+    if (target.twin) manager.kernel().call(target.twin, type, command);
   }
 };
 
@@ -153,7 +204,7 @@ struct Call {
 bool execute(Manager& manager, const FindChannel& find_channel, int fd, Bytes command) {
   const auto header = take<rdma_ucm_cmd_hdr>(command);
   if (header.in > command.size()) fail(EINVAL);
-  Call call{manager, find_channel(fd), command.first(header.in), header.out};
+  Call call{manager, find_channel(fd), header.cmd, command.first(header.in), header.out};
   // clang-format off
   switch (header.cmd) {
     case RDMA_USER_CM_CMD_CREATE_ID:     call.create_id(); break;
@@ -162,14 +213,14 @@ bool execute(Manager& manager, const FindChannel& find_channel, int fd, Bytes co
     case RDMA_USER_CM_CMD_GET_EVENT:     return call.get_event();
     case RDMA_USER_CM_CMD_BIND_IP:       call.bind_ip(); break;
     case RDMA_USER_CM_CMD_RESOLVE_IP:    call.resolve_ip(); break;
-    case RDMA_USER_CM_CMD_RESOLVE_ROUTE: manager.resolve_route(call.id(take<uint32_t>(call.request))); break;
+    case RDMA_USER_CM_CMD_RESOLVE_ROUTE: call.resolve_route(); break;
     case RDMA_USER_CM_CMD_QUERY_ROUTE:   call.query_route(); break;
     case RDMA_USER_CM_CMD_INIT_QP_ATTR:  call.init_qp_attr(); break;
     case RDMA_USER_CM_CMD_LISTEN:        call.listen(); break;
     case RDMA_USER_CM_CMD_CONNECT:       call.connect(); break;
     case RDMA_USER_CM_CMD_ACCEPT:        call.accept(); break;
     case RDMA_USER_CM_CMD_REJECT:        call.reject(); break;
-    case RDMA_USER_CM_CMD_DISCONNECT:    manager.disconnect(call.id(take<uint32_t>(call.request))); break;
+    case RDMA_USER_CM_CMD_DISCONNECT:    call.disconnect(); break;
     case RDMA_USER_CM_CMD_NOTIFY:        call.notify(); break;
     case RDMA_USER_CM_CMD_SET_OPTION:    call.option(); break;
     // Multicast and InfiniBand addresses. librdmacm tries to bind one, and then keeps to the commands above.

@@ -143,6 +143,9 @@ constinit std::atomic<bool> is_used{false};
 }  // namespace
 
 int open_channel(int flags) {
+  // Decided once: librdmacm opens devices by itself later, and cannot tell two managers' handles apart.
+  static const bool is_left_to_kernel = has_chosen_kernel();
+  if (is_left_to_kernel) fail(ENOENT);
   is_used = true;
   return kernel_abi::per_process<Device>().open_channel(flags);
 }

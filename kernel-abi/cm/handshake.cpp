@@ -110,6 +110,7 @@ void Manager::disconnect_all() {
 }
 
 void Manager::progress() {
+  take_kernels_events();
   network_.receive(
       [&](const Peer& from, const Message& message) { connections_.receive(from, message, now()); });
   connections_.expire(now());

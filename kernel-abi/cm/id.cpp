@@ -12,20 +12,6 @@ using kernel_abi::fail;
 
 constexpr uint8_t hop_limit = 64;
 
-sockaddr_in6 socket_address(const Id& id, const Endpoint& endpoint) {
-  sockaddr_in6 address{.sin6_family = AF_INET6, .sin6_port = htons(endpoint.port)};
-  if (endpoint.address.is_v4()) {
-    sockaddr_in v4{.sin_family = AF_INET, .sin_port = address.sin6_port};
-    std::memcpy(&v4.sin_addr, &endpoint.address.bytes[12], sizeof v4.sin_addr);
-    std::memcpy(&address, &v4, sizeof v4);
-  } else {
-    std::ranges::copy(endpoint.address.bytes, address.sin6_addr.s6_addr);
-    if (id.local && endpoint.address.is_link_local_v6())
-      address.sin6_scope_id = id.local->device.interface.index;
-  }
-  return address;
-}
-
 ib_uverbs_ah_attr address_vector(const Id& id) {
   ib_uverbs_ah_attr vector{.grh = {.sgid_index = id.local->gid_index,
                                    .hop_limit = hop_limit,
@@ -64,6 +50,20 @@ std::optional<Name> name_of(const sockaddr_in6& address) {
     default:
       fail(EAFNOSUPPORT);
   }
+}
+
+sockaddr_in6 socket_address(const Id& id, const Endpoint& endpoint) {
+  sockaddr_in6 address{.sin6_family = AF_INET6, .sin6_port = htons(endpoint.port)};
+  if (endpoint.address.is_v4()) {
+    sockaddr_in v4{.sin_family = AF_INET, .sin_port = address.sin6_port};
+    std::memcpy(&v4.sin_addr, &endpoint.address.bytes[12], sizeof v4.sin_addr);
+    std::memcpy(&address, &v4, sizeof v4);
+  } else {
+    std::ranges::copy(endpoint.address.bytes, address.sin6_addr.s6_addr);
+    if (id.local && endpoint.address.is_link_local_v6())
+      address.sin6_scope_id = id.local->device.interface.index;
+  }
+  return address;
 }
 
 rdma_ucm_query_route_resp route_of(const Id& id) {

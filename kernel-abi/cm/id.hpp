@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include "kernel-abi/cm/channel.hpp"
+#include "kernel-abi/cm/kernel.hpp"
 #include "kernel-abi/cm/network.hpp"
 #include "kernel-abi/cm/ports.hpp"
 
@@ -42,6 +43,11 @@ struct Id {
   Offer ours;
   std::optional<Offer> theirs;
 
+  Kernel::Twin twin;
+  bool is_kernels = false;  // Its commands go to the twin alone.
+
+  // What the twin's events bear. 0 would be a request that nobody has accepted.
+  uint64_t twins_uid() const { return uint64_t{handle} + 1; }
   // What a bound id holds its port on: an IPv6 wildcard takes IPv4 too.
   std::vector<wire::Address> addresses() const;
 };
@@ -53,6 +59,7 @@ struct Name {
 };
 // None: it has no family.
 std::optional<Name> name_of(const sockaddr_in6& address);
+sockaddr_in6 socket_address(const Id& id, const Endpoint& endpoint);
 
 rdma_ucm_query_route_resp route_of(const Id& id);
 ib_uverbs_qp_attr qp_attributes(const Id& id, uint32_t state);

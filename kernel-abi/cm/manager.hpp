@@ -12,7 +12,7 @@ class Manager final : Surroundings {
  public:
   explicit Manager(std::function<void(int)> watch,
                    const settings::Settings& settings = kernel_abi::settings_or_defaults())
-      : network_(std::move(watch), settings.udp_port), connections_(*this, settings.debug) {}
+      : kernel_(watch), network_(std::move(watch), settings.udp_port), connections_(*this, settings.debug) {}
 
   // ids.cpp
   Id& create(Channel& channel, uint64_t uid, Space space, bool datagram);
@@ -27,6 +27,12 @@ class Manager final : Surroundings {
   void resolve_address(Id& id, const std::optional<Name>& source, Name destination);
   void resolve_route(Id& id);
   void listen(Id& id, uint32_t backlog);
+
+  // twins.cpp
+  Kernel& kernel() { return kernel_; }
+  // Whether to bind it there, and whether to resolve the address there.
+  bool is_for_kernel(const Id& id, const Name& source);
+  bool is_for_kernel(const Id& id, const std::optional<Name>& source, const Name& destination);
 
   // handshake.cpp
   void connect(Id& id, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
@@ -44,6 +50,9 @@ class Manager final : Surroundings {
   Id& add(Id id);
   static void claim_port(Id& id);
   Id* listener_for(const Message& request);
+  bool bind_twin(Id& id);
+  void listen_by_twin(Id& id, uint32_t backlog);
+  void take_kernels_events();
 
   Token new_token() override;
   void send(const Peer& peer, const Message& message) override { network_.send(peer, message); }
@@ -51,6 +60,7 @@ class Manager final : Surroundings {
   Admission admit(Token token, const Peer& peer, const Message& request) override;
   void notify(Token token, Notice notice, const Message& cause) override;
 
+  Kernel kernel_;
   Ports ports_;
   Network network_;
   Connections connections_;
