@@ -29,16 +29,20 @@ def start(fabric: Fabric, host: Host, argv: Command, settings: Settings | None =
 
 
 def result_line(program: Process, columns: int) -> list[float]:
+    return result_in(program.stdout + program.stderr, columns, program.title)
+
+
+def result_in(output: str, columns: int, title: str) -> list[float]:
     """The figures under perftest's heading."""
-    if "Correlation coefficient" in program.stderr:
-        raise Error(f"{program.title} could not time the processor's clock, so its figures mean nothing")
-    for line in reversed(program.stdout.partition("#bytes")[2].splitlines()):
+    if "Correlation coefficient" in output:
+        raise Error(f"{title} could not time the processor's clock, so its figures mean nothing")
+    for line in reversed(output.partition("#bytes")[2].splitlines()):
         try:
             if len(figures := [float(word) for word in line.split()]) >= columns:
                 return figures
         except ValueError:
             continue
-    raise Error(f"{program.title} printed no result\n{program.stdout}")
+    raise Error(f"{title} printed no result\n{output}")
 
 
 def jain(shares: Sequence[float]) -> float:

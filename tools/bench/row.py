@@ -1,8 +1,9 @@
 """A row of the benchmark: the trials that are interleaved, and the targets that their figures are held to."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from metaroce.lab import Fabric
 
@@ -38,8 +39,8 @@ class Figure(NamedTuple):
 class Trial:
     case: str
     who: str
-    measure: Measure
-    fabric: Callable[[], Fabric] = Fabric
+    measure: Callable[[Any, int], Sample]  # A Measure, unless `fabric` makes something else.
+    fabric: Callable[[], AbstractContextManager[Any]] = Fabric
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from metaroce import Error
 
 PACKAGES = {"ip": "iproute2", "tc": "iproute2", "nft": "nftables", "ethtool": "ethtool"}
+PACKAGES |= {"qemu-system-x86_64": "qemu-system-x86", "cpio": "cpio", "depmod": "kmod"}
 
 
 class Unavailable(Error):
