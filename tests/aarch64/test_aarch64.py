@@ -53,7 +53,7 @@ def arm():
     options = [f"CMAKE_SYSROOT={SYSROOT}", "METAROCE_WERROR=ON", "METAROCE_COLLECTIVES=OFF"]
     configure = ["cmake", "-GNinja", "-S", ROOT, "-B", WORK, "--toolchain", ROOT / "cmake/aarch64.cmake"]
     subprocess.run([*configure, *(f"-D{option}" for option in options)], check=True)
-    targets = ["metaroce", "metaroce_provider", "metaroce-preload", *(f"{name}_test" for name in UNIT_TESTS)]
+    targets = ["metaroce", "metaroce_provider", "unknown_ioctl", *(f"{name}_test" for name in UNIT_TESTS)]
     jobs = str(len(os.sched_getaffinity(0)))
     subprocess.run(["cmake", "--build", WORK, "-j", jobs, "--target", *targets], check=True)
     return WORK
@@ -76,9 +76,9 @@ def test_a_transfer_between_arm_and_this_machine(arm, fabric, metaroce):
     near, far = fabric.hosts
     near.start([metaroce, "serve"], privileged=True).wait_for_output("Serving")
     pingpong = ["-d", "metaroce_eth0", "-g", 0, "-m", 4096, "-s", 100001, "-n", 20, "-c"]
-    preload = ["-E", f"LD_PRELOAD={arm}/lib/metaroce/libmetaroce-preload.so"]
+    preload = f"LD_PRELOAD={arm}/lib/metaroce/libmetaroce-preload.so:{arm}/tests/lib/libunknown_ioctl.so"
     env = {"METAROCE_QP_TIMEOUT": "60s", "METAROCE_REPORT": "%p.json"}
-    argv = [*QEMU, *preload, SYSROOT / "usr/bin/ibv_rc_pingpong", *pingpong]
+    argv = [*QEMU, "-E", preload, SYSROOT / "usr/bin/ibv_rc_pingpong", *pingpong]
     server = near.start(argv, env | {"RDMAV_DRIVERS": f"{arm}/lib/libmetaroce"}, privileged=True)
     server.wait_for_port(18515)
     client = far.run([metaroce, "run", "--", "ibv_rc_pingpong", *pingpong, near.address()], env)

@@ -168,6 +168,14 @@ def test_with_a_key_and_for_nobody(fabric, serve, job, metaroce):
     assert "REJECTED" in refused.wait(check=False).stderr
 
 
+def test_two_users_share_mrcs_port(fabric, serve, job, metaroce):
+    for each in fabric.hosts:
+        serve(each, "--port", 2766, "--port", 4791)
+    env = {"METAROCE_TRANSPORT": "mrc"}
+    start_as(ALICE, fabric.hosts[0], [metaroce, "run", "--", *PERFTEST], env).wait_for_port(18515)
+    finish(*job(fabric, (BOB, BOB), 18516, "-n", 20, env=env))
+
+
 def test_a_container_that_shares_the_network_is_served(fabric, serve, metaroce):
     host = fabric.hosts[0]
     serve(host)

@@ -42,7 +42,9 @@ wire::Prefix prefix_of(int family, const void* bytes, unsigned length) {
 // keep only one of two routes that differ in their interface alone.
 void dump(nl_sock* netlink, int type, int family, const auto& visit) {
   rtmsg question{.rtm_family = static_cast<uint8_t>(family)};
-  check(nl_send_simple(netlink, type, NLM_F_DUMP, &question, sizeof question));
+  const int sent = nl_send_simple(netlink, type, NLM_F_DUMP, &question, sizeof question);
+  if (sent == -NLE_OPNOTSUPP) return;  // qemu-user knows no rules.
+  check(sent);
   for (;;) {
     sockaddr_nl kernel{};
     unsigned char* bytes = nullptr;

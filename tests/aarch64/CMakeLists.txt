@@ -1,0 +1,2 @@
+add_library(unknown_ioctl MODULE unknown_ioctl.c)
+set_target_properties(unknown_ioctl PROPERTIES C_VISIBILITY_PRESET default)
