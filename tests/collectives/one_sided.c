@@ -12,8 +12,8 @@ int main(int argc, char** argv) {
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   const int next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks, one = 1;
   MPI_Win window;
-  MPI_Win_allocate((count + 1) * sizeof(int), sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &window_memory,
-                   &window);
+  MPI_Win_allocate((count + 1) * sizeof(int), sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD,
+                   (void*)&window_memory, &window);
   window_memory[count] = 0;
   for (int i = 0; i < count; ++i) ours[i] = rank * count + i;
 

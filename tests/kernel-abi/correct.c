@@ -12,6 +12,8 @@ struct message {
   long values[1000];
 };
 
+static pthread_barrier_t both_done;
+
 static struct rdma_cm_id* endpoint(const char* host, int flags) {
   struct rdma_addrinfo hints = {.ai_flags = flags, .ai_port_space = RDMA_PS_TCP}, *address = NULL;
   struct ibv_qp_init_attr init = {.cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1};
@@ -37,14 +39,7 @@ static void exchange(struct rdma_cm_id* id, int (*join)(struct rdma_cm_id*, stru
     MUST(rdma_get_recv_comp(id, &received) == 1 && received.status == IBV_WC_SUCCESS);
     MUST(both[1].round == round && both[1].values[999] == round + 999);
   }
-  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-  static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-  static int done = 0;
-  pthread_mutex_lock(&mutex);
-  ++done;
-  pthread_cond_signal(&changed);
-  while (done < 2) pthread_cond_wait(&changed, &mutex);
-  pthread_mutex_unlock(&mutex);
+  pthread_barrier_wait(&both_done);
   MUST(rdma_dereg_mr(region) == 0);
   free(both);
   rdma_destroy_ep(id);
@@ -58,7 +53,7 @@ static void* serve(void* listener) {
 }
 
 int main(int argc, char** argv) {
-  MUST(argc == 2);
+  MUST(argc == 2 && pthread_barrier_init(&both_done, NULL, 2) == 0);
   struct rdma_cm_id* const listener = endpoint(argv[1], RAI_PASSIVE);
   MUST(rdma_listen(listener, 1) == 0);
   struct rdma_cm_id* const client = endpoint(argv[1], 0);
