@@ -3,3 +3,5 @@ metaroce_unit_test(link
     routes_test.cpp udp_link_test.cpp
   LIBRARIES metaroce_link metaroce_neighbours
 )
+# The same where the kernel seems too old to splice, and MSG_ZEROCOPY is tried instead.
+add_test(NAME link.zero_copy COMMAND setarch --uname-2.6 $<TARGET_FILE:link_test> [lending])

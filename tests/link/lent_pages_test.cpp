@@ -2,6 +2,7 @@
 #include <set>
 
 #include "tests/link/support.hpp"
+#include "transport/os/system.hpp"
 
 namespace metaroce::link::test {
 namespace {
@@ -23,7 +24,7 @@ void expect_batch(const std::vector<Received>& packets, size_t index, uint8_t fi
 
 }  // namespace
 
-TEST_CASE("a buffer is written again only when all of its packets have arrived") {
+TEST_CASE("a buffer is written again only when all of its packets have arrived", "[lending]") {
   const Loop loop;
   // Enough for the socket to connect on the way.
   for (int round = 0; round < 10; ++round) {
@@ -39,7 +40,7 @@ TEST_CASE("a buffer is written again only when all of its packets have arrived")
   }
 }
 
-TEST_CASE("a duplicate that outlives its ack never shows the bytes of another peer") {
+TEST_CASE("a duplicate that outlives its ack never shows the bytes of another peer", "[lending]") {
   const Loop loop;
   loop.link->arrived(send_tracked(*loop.link, loop.route, 1).ticket, lent_packets);
   wire::Route elsewhere = loop.route;
@@ -55,7 +56,7 @@ TEST_CASE("a duplicate that outlives its ack never shows the bytes of another pe
   expect_batch(receive(*loop.link, lent_packets), 0, 1);
 }
 
-TEST_CASE("buffers whose packets were lost are bounded, and all are given back when idle") {
+TEST_CASE("buffers whose packets were lost are bounded, and all are given back when idle", "[lending]") {
   const Loop loop;
   std::set<std::byte*> buffers;
   for (int i = 0; i < 2000; ++i) {
@@ -70,7 +71,19 @@ TEST_CASE("buffers whose packets were lost are bounded, and all are given back w
   expect_batch(receive(*loop.link, lent_packets), 0, 7);
 }
 
-TEST_CASE("a socket that has connected to one route still serves others") {
+TEST_CASE("MSG_ZEROCOPY is given up where the kernel copies after all", "[lending]") {
+  const Loop loop(1);
+  constexpr int batches = 100;
+  for (int i = 0; i < batches; ++i) {
+    loop.link->arrived(send_tracked(*loop.link, loop.route, i).ticket, lent_packets);
+    expect_batch(receive(*loop.link, lent_packets), 0, i);
+  }
+  const uint64_t lent = loop.link->counters().tx_lent / lent_packets;
+  CHECK(lent > 0);
+  CHECK((lent == batches) == os::kernel_is_at_least("6.5"));
+}
+
+TEST_CASE("a socket that has connected to one route still serves others", "[lending]") {
   const Loop loop(1);
   wire::Route other{{address("127.0.0.3"), address("127.0.0.2"), 1}, 0, 10, wire::Ecn::ect1};
   for (int i = 0; i < 100; ++i) {

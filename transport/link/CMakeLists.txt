@@ -19,6 +19,7 @@ add_library(metaroce_link STATIC
   udp/udp_receiver.cpp
   udp/udp_sender.cpp
   udp/udp_socket.cpp
+  udp/zero_copy.cpp
 )
 target_link_libraries(metaroce_link PUBLIC metaroce_netdev)
 

@@ -22,14 +22,16 @@ LentPages::~LentPages() {
   if (mapping_ != nullptr) munmap(mapping_, mapped_size);
 }
 
-bool LentPages::prepare() {
+bool LentPages::open_pipe() {
   std::array<int, 2> ends{};
-  // Older kernels copy what is spliced into a UDP socket.
   if (!os::kernel_is_at_least("6.5") || pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return false;
   pipe_out_ = os::Fd(ends[0]);
   pipe_in_ = os::Fd(ends[1]);
   // A user who has many pipes gets small ones.
-  if (fcntl(pipe_in_.get(), F_GETPIPE_SZ) < static_cast<int>(chunk_size)) return false;
+  return fcntl(pipe_in_.get(), F_GETPIPE_SZ) >= static_cast<int>(chunk_size);
+}
+
+bool LentPages::map_memory() {
   void* const mapping =
       mmap(nullptr, mapped_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) return false;
@@ -74,12 +76,12 @@ Buffer LentPages::take(const Destination& to) {
 }
 
 // It goes round libc, whose calls are cancellation points.
-bool LentPages::lend(int socket, const Batch& batch) {
+bool LentPages::splice(int socket, const Batch& batch) {
   const auto size = static_cast<long>(batch.bytes.size());
   const iovec pages{start_of(taken_), batch.bytes.size()};
   const long piped = syscall(SYS_vmsplice, pipe_in_.get(), &pages, 1, SPLICE_F_NONBLOCK);
-  if (piped < 0 && (errno == EPERM || errno == ENOSYS)) is_possible_ = false;
-  chunks_[taken_].pending = batch.count();
+  if (piped < 0 && (errno == EPERM || errno == ENOSYS)) can_splice_ = false;
+  note_lent(batch);
   if (piped == size &&
       syscall(SYS_splice, pipe_out_.get(), nullptr, socket, nullptr, size, SPLICE_F_NONBLOCK) == size)
     return true;

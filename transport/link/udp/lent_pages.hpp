@@ -20,12 +20,16 @@ class LentPages {
   LentPages(const LentPages&) = delete;
   ~LentPages();
 
-  // Empty if there is none. It stays free unless `lend` follows.
+  // Empty if there is none. It stays free unless `note_lent` or `splice` follows.
   Buffer take(const Destination& to);
   // Whether a batch lies in the buffer that was last taken.
   bool holds(wire::Bytes batch) const { return taken_ != none && batch.data() == start_of(taken_); }
+  // The kernel may have that buffer's pages from now on.
+  void note_lent(const Batch& batch) { chunks_[taken_].pending = batch.count(); }
+  // Older kernels copy what is spliced into a UDP socket.
+  bool can_splice() const { return can_splice_; }
   // Appends the batch to the socket's datagram, and sends that. False, with errno, if it was not sent.
-  bool lend(int socket, const Batch& batch);
+  bool splice(int socket, const Batch& batch);
   void arrived(uint32_t ticket, uint32_t packets);
   // Gives back what has not been used since the last call. Returns whether any is left.
   bool trim();
@@ -43,7 +47,8 @@ class LentPages {
   };
 
   std::byte* start_of(size_t index) const { return memory_ + index * chunk_size; }
-  bool prepare();
+  bool map_memory();
+  bool open_pipe();
   size_t choose(const Destination& to);
   void renew(size_t index);
 
@@ -56,7 +61,8 @@ class LentPages {
   size_t taken_ = none;
   uint64_t takes_ = 0;
   uint64_t trimmed_at_ = 0;
-  bool is_possible_ = prepare();
+  bool is_possible_ = map_memory();
+  bool can_splice_ = open_pipe();
 };
 
 }  // namespace metaroce::link

@@ -50,6 +50,7 @@ bool SourcePort::connect(uint16_t port) {
 void SourcePort::disconnect() {
   lead_ = 0;
   if (!std::exchange(is_connected_, false)) return;
+  zero_copy_ = {};
   const os::NoCancel no_cancel;
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
   std::ignore = ::connect(get(), &nowhere, sizeof nowhere);

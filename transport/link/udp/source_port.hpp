@@ -2,6 +2,7 @@
 // lookup for each datagram. It can still send elsewhere.
 #pragma once
 
+#include "transport/link/udp/zero_copy.hpp"
 #include "transport/os/fd.hpp"
 #include "transport/wire/address.hpp"
 
@@ -24,6 +25,8 @@ class SourcePort {
   size_t segment_size() const { return segment_size_; }
   bool set_segment_size(size_t size);
 
+  bool send_without_copy(wire::Bytes batch) { return zero_copy_.send(get(), batch); }
+
  private:
   bool connect(uint16_t port);
 
@@ -32,6 +35,7 @@ class SourcePort {
   uint8_t lead_ = 0;  // Of the favourite's datagrams over all others.
   bool is_connected_ = false;
   size_t segment_size_ = 0;
+  ZeroCopy zero_copy_;  // What it learns holds for one route.
 };
 
 }  // namespace metaroce::link

@@ -130,8 +130,8 @@ bool UdpSender::may_lend(const Batch& batch) const {
   return batch.bytes.size() >= least_to_lend && pages_.holds(batch.bytes);
 }
 
-bool UdpSender::lend(int socket, const Batch& batch) {
-  if (!pages_.lend(socket, batch)) return false;
+bool UdpSender::splice(int socket, const Batch& batch) {
+  if (!pages_.splice(socket, batch)) return false;
   counters_.tx_lent += batch.count();
   return true;
 }
@@ -139,7 +139,14 @@ bool UdpSender::lend(int socket, const Batch& batch) {
 // The rest go round libc, whose calls are cancellation points.
 bool UdpSender::send_connected(SourcePort& source, const Batch& batch) {
   ++counters_.tx_calls;
-  if (may_lend(batch) && source.set_segment_size(batch.stride)) return lend(source.get(), batch);
+  if (may_lend(batch) && source.set_segment_size(batch.stride)) {
+    if (pages_.can_splice()) return splice(source.get(), batch);
+    if (source.send_without_copy(batch.bytes)) {
+      pages_.note_lent(batch);
+      counters_.tx_lent += batch.count();
+      return true;
+    }
+  }
   const bool is_single = batch.bytes.size() == batch.stride;
   const bool fits = is_single ? source.segment_size() == 0 || batch.stride <= source.segment_size()
                               : batch.stride == source.segment_size();
@@ -156,11 +163,11 @@ size_t UdpSender::send_batch(int socket, const Batch& batch) {
   iovec data = iovec_of(batch.bytes);
   const msghdr message = message_for(data, packets > 1 ? batch.stride : 0);
   ++counters_.tx_calls;
-  if (may_lend(batch)) {
+  if (may_lend(batch) && pages_.can_splice()) {
     // An empty start gives the datagram its address.
     data.iov_len = 0;
     const bool has_begun = syscall(SYS_sendmsg, socket, &message, MSG_DONTWAIT | MSG_MORE) == 0;
-    if (has_begun && lend(socket, batch)) return packets;
+    if (has_begun && splice(socket, batch)) return packets;
     data.iov_len = batch.bytes.size();
   }
   if (syscall(SYS_sendmsg, socket, &message, MSG_DONTWAIT) >= 0) return packets;

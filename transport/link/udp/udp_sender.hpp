@@ -37,7 +37,7 @@ class UdpSender {
   void aim(const wire::Route& route);
   bool may_lend(const Batch& batch) const;
   bool send_connected(SourcePort& source, const Batch& batch);
-  bool lend(int socket, const Batch& batch);
+  bool splice(int socket, const Batch& batch);
   size_t send_batch(int socket, const Batch& batch);
   size_t send_singly(int socket, const Batch& batch);
   msghdr message_for(iovec& data, size_t segment_size);
