@@ -3,13 +3,14 @@
 import contextlib
 import json
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 from metaroce import Error
-from metaroce.bench import perftest, results
+from metaroce.bench import perftest, probe, results
 from metaroce.bench.row import GOODPUT, OURS, Figure, Row, Trial, at_least, at_most
 from metaroce.bench.rows import ROWS
 
@@ -100,6 +101,8 @@ def test_bad_input_is_named(bench, arguments, words):
 @pytest.mark.parametrize("row, trial", [
     ("write", "MetaRoCE"),
     ("write", "ceiling"),
+    ("stock-buffers", "MTU 1500, MetaRoCE, stock"),
+    ("threads", "threads = 1"),
     ("write", "cubic"),
     ("message-rate", "UCX"),
     ("verbs-backend", "1 MiB, verbs, strict"),
@@ -113,3 +116,10 @@ def test_a_trial_gives_figures(bench, fabric, row, trial):
     assert done.returncode == 0 and done.stderr.startswith(f"[1/1] {row}: "), done.stderr
     figures = json.loads(done.stdout)["rows"][0]["figures"]
     assert figures and all(figure["median"] > 0 for figure in figures)
+
+
+def test_the_probe_streams_on_several_threads(fabric):
+    requester, responder = probe.connected(fabric, threads=3)
+    assert requester.ask("stream 8 0.1")["writes"] > 0
+    names = [path.read_text() for path in Path(f"/proc/{responder.process.pid}/task").glob("*/comm")]
+    assert names.count("metaroce\n") == 3

@@ -9,8 +9,10 @@ from metaroce.lab import Fabric, Host
 
 
 class Probe:
-    def __init__(self, fabric: Fabric, host: Host, qps: int, env: perftest.Settings | None = None) -> None:
-        self.process = perftest.start(fabric, host, [installation.helper("verbs-probe"), qps], env)
+    def __init__(
+        self, fabric: Fabric, host: Host, qps: int, env: perftest.Settings | None = None, threads: int = 1
+    ) -> None:
+        self.process = perftest.start(fabric, host, [installation.helper("verbs-probe"), qps, threads], env)
         self._lines = 0
         self.introduction = self._next_line()
 
@@ -39,10 +41,11 @@ class Probe:
 
 
 def connected(
-    fabric: Fabric, qps: int = 1, env: perftest.Settings | None = None, sender: int = 1
+    fabric: Fabric, qps: int = 1, env: perftest.Settings | None = None, sender: int = 1, threads: int = 1
 ) -> tuple[Probe, Probe]:
     """A requester on h1 or another `sender`, and a responder on h0, after one Write on each QP."""
-    responder, requester = (Probe(fabric, fabric.hosts[index], qps, env) for index in (0, sender))
+    env = {"METAROCE_THREADS": str(threads), **(env or {})}
+    responder, requester = (Probe(fabric, fabric.hosts[index], qps, env, threads) for index in (0, sender))
     responder.ask(requester.introduction)
     requester.ask(responder.introduction)
     requester.ask("touch")

@@ -1,18 +1,21 @@
 // Measures what perftest does not show, with plain verbs on RC QPs. It takes orders on its input:
 //
-//   verbs-probe QPS
+//   verbs-probe QPS [THREADS]
 //
 //   connect ...          the line that the peer printed when it started
 //   touch                one Write on every QP
 //   write DEPTH SECONDS  keeps DEPTH Writes in flight on the first QP, and reports on their completions
-//   ping DEPTH SECONDS   goes round the QPs with DEPTH Writes of 8 bytes, and reports the longest that one
-//   took idle SECONDS         makes no call, and reports the share of a core that the process used
+//   ping DEPTH SECONDS   goes round the QPs with DEPTH Writes of 8 bytes, and reports the slowest
+//   stream SIZE SECONDS  keeps each thread's first QP full of Writes, and reports how many complete a second
+//   idle SECONDS         makes no call, and reports the share of a core that the process used
 //
-// and answers each with a line of JSON. Other Writes are of 64 KiB.
+// and answers each with a line of JSON. Other Writes are of 64 KiB. Each thread has QPs, a CQ and memory of
+// its own, and only `stream` uses more than the first.
 #include <algorithm>
 #include <chrono>
 #include <ctime>
 #include <deque>
+#include <future>
 #include <iostream>
 #include <numeric>
 #include <string>
@@ -37,9 +40,8 @@ class Endpoint {
   }
 
   void introduce(std::ostream& out) const {
-    out << "connect " << reinterpret_cast<uintptr_t>(buffer_.data()) << ' ' << region_->rkey;
+    out << ' ' << reinterpret_cast<uintptr_t>(buffer_.data()) << ' ' << region_->rkey;
     for (const auto& qp : qps_) out << ' ' << device_.contact(qp.get());
-    out << '\n';
   }
 
   void connect(std::istream& in) {
@@ -115,6 +117,28 @@ void ping_for(Endpoint& endpoint, size_t qps, size_t depth, Seconds duration) {
   std::cout << "\"longest_gap\": " << longest_gap.count();
 }
 
+double writes_a_second(Endpoint& endpoint, uint32_t size, Seconds duration) {
+  const auto start = Clock::now();
+  size_t done = 0;
+  for (uint32_t i = 0; i < queue_depth; ++i) endpoint.post_write(0, size);
+  for (; done % queue_depth != 0 || Clock::now() < start + duration; ++done) {
+    endpoint.await_completion();
+    endpoint.post_write(0, size);
+  }
+  for (uint32_t i = 0; i < queue_depth; ++i) endpoint.await_completion();
+  return static_cast<double>(done + queue_depth) / Seconds(Clock::now() - start).count();
+}
+
+void stream_for(std::deque<Endpoint>& endpoints, uint32_t size, Seconds duration) {
+  std::vector<std::future<double>> rates;
+  rates.reserve(endpoints.size());
+  for (Endpoint& each : endpoints)
+    rates.push_back(std::async(std::launch::async, writes_a_second, std::ref(each), size, duration));
+  double sum = 0;
+  for (std::future<double>& rate : rates) sum += rate.get();
+  std::cout << "\"writes\": " << sum;
+}
+
 void idle_for(Seconds duration) {
   const std::clock_t before = std::clock();
   std::this_thread::sleep_for(duration);
@@ -124,17 +148,21 @@ void idle_for(Seconds duration) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const size_t qps = argc == 2 ? std::stoul(argv[1]) : 0;
-  if (qps == 0) throw std::invalid_argument("usage: verbs-probe QPS");
-  Endpoint endpoint(qps);
-  endpoint.introduce(std::cout);
+  const size_t qps = argc == 2 || argc == 3 ? std::stoul(argv[1]) : 0;
+  const size_t threads = argc == 3 ? std::stoul(argv[2]) : 1;
+  if (qps == 0 || threads == 0) throw std::invalid_argument("usage: verbs-probe QPS [THREADS]");
+  std::deque<Endpoint> endpoints;
+  std::cout << "connect";
+  while (endpoints.size() < threads) endpoints.emplace_back(qps).introduce(std::cout);
+  std::cout << '\n';
+  Endpoint& endpoint = endpoints.front();
   // Reading flushes the answer: the streams are tied.
   for (std::string order; std::cin >> order;) {
     size_t depth = 0;
     double seconds = 0;
     std::cout << '{';
     if (order == "connect") {
-      endpoint.connect(std::cin);
+      for (Endpoint& each : endpoints) each.connect(std::cin);
     } else if (order == "touch") {
       for (size_t qp = 0; qp < qps; ++qp) {
         endpoint.post_write(qp);
@@ -144,6 +172,8 @@ int main(int argc, char** argv) try {
       write_for(endpoint, depth, Seconds(seconds));
     } else if (order == "ping" && std::cin >> depth >> seconds && depth > 0 && seconds > 0) {
       ping_for(endpoint, qps, depth, Seconds(seconds));
+    } else if (uint32_t size = 0; order == "stream" && std::cin >> size >> seconds && size <= message_size) {
+      stream_for(endpoints, size, Seconds(seconds));
     } else if (order == "idle" && std::cin >> seconds && seconds > 0) {
       idle_for(Seconds(seconds));
     } else {

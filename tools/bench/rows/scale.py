@@ -1,11 +1,13 @@
-"""What QPs cost, busy and idle."""
+"""What QPs cost, busy and idle, and what more threads bring."""
 
+import os
 import time
 from collections.abc import Callable
+from functools import partial
 
 from metaroce.bench import probe
 from metaroce.bench.perftest import Bandwidth
-from metaroce.bench.row import CORE, DESCRIPTORS, GOODPUT, MEMORY, OURS, THREADS
+from metaroce.bench.row import CORE, DESCRIPTORS, GOODPUT, MEMORY, MESSAGES, OURS, THREADS
 from metaroce.bench.row import Figure, Row, Sample, Trial, at_least, at_most
 from metaroce.lab import Fabric
 
@@ -37,7 +39,24 @@ def idle(fabric: Fabric, seconds: int) -> Sample:
     return {CORE: 100 * max(side.answer()["core"] for side in sides)}
 
 
+def for_each_thread(threads: int, fabric: Fabric, seconds: int) -> Sample:
+    requester, _ = probe.connected(fabric, threads=threads)
+    large, small = (requester.ask(f"stream {size} {seconds}")["writes"] / threads for size in (65536, 8))
+    return {GOODPUT: large * 65536 * 8e-9, MESSAGES: small / 1e6}
+
+
 ROWS = [
+    Row(
+        "threads",
+        "Writes of 64 KiB and of 8 bytes, for each thread, with a core for it on either host",
+        [GOODPUT, MESSAGES],
+        [
+            Trial(f"threads = {threads}", OURS, partial(for_each_thread, threads))
+            for threads in (1, 2, 4, 8, 16)
+            if threads == 1 or 2 * threads <= len(os.sched_getaffinity(0))
+        ],
+        [],
+    ),
     Row(
         "qps",
         "ib_write_bw, 64 KiB, on many QPs",

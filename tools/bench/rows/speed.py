@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from metaroce import installation
 from metaroce.bench import peers, perftest
 from metaroce.bench.peers import CEILING
 from metaroce.bench.perftest import Bandwidth
@@ -26,6 +27,14 @@ def latency(case: str, program: str) -> Trial:
     return Trial(case, OURS, measure)
 
 
+def with_stock_buffers(fabric: Fabric, seconds: int) -> Sample:
+    # LD_PRELOAD cannot take a folder whose name has a space.
+    library = installation.helper("stock-buffers.so")
+    settings = {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
+    return Bandwidth(size=MIB, settings=settings).run(fabric, seconds)
+
+
+STOCK = "MetaRoCE, stock socket buffers"
 WRITE = Trial("Write", OURS, Bandwidth(size=MIB).run)
 SMALL_MTU = partial(Fabric, mtu=1500)
 ONE_HOST = partial(Fabric, hosts=1)
@@ -68,6 +77,17 @@ ROWS = [
             Trial("Write", CEILING, peers.udp_ceiling, SMALL_MTU),
         ],
         [at_least(Figure("Write"), 0.7, Figure("Write", CEILING))],
+    ),
+    Row(
+        "stock-buffers",
+        "ib_write_bw, 1 MiB, with the socket buffers of an ordinary user on a stock host",
+        [GOODPUT],
+        [
+            Trial(f"MTU {mtu}", who, measure, partial(Fabric, mtu=mtu))
+            for mtu in (9000, 1500)
+            for who, measure in ((STOCK, with_stock_buffers), (OURS, WRITE.measure))
+        ],
+        [at_least(Figure(case, STOCK), 0.8, Figure(case)) for case in ("MTU 9000", "MTU 1500")],
     ),
     Row(
         "latency",
