@@ -22,7 +22,9 @@ struct Table {
     REQUIRE(keys.bind(asker, {window, window, region_key, IBV_ACCESS_REMOTE_WRITE, 0, memory.size()}));
     return window;
   }
-  KeyedRange whole(uint32_t key) const { return {asker, key, core::Access::remote_write, 0, memory.size()}; }
+  KeyedRange whole(uint32_t key, unsigned worker = 0) const {
+    return {{asker.pd, asker.qp, worker}, key, core::Access::remote_write, 0, memory.size()};
+  }
   bool opens(uint32_t key) { return keys.with_memory(whole(key), {}, std::identity()) == memory.data(); }
 
   metaroce_shim_nic nic;
@@ -51,7 +53,7 @@ TEST_CASE("A revocation waits for the access in progress, and stops no other") {
   std::promise<bool> has_begun;
   std::promise<void> may_end;
   [[maybe_unused]] const auto access = std::async(std::launch::async, [&] {
-    keys.with_memory(table.whole(key), {}, [&](const std::byte* memory) {
+    keys.with_memory(table.whole(key, 1), {}, [&](const std::byte* memory) {
       has_begun.set_value(memory != nullptr);
       may_end.get_future().wait();
     });
@@ -78,8 +80,9 @@ TEST_CASE("Only a region that asks for it is relaxed, and never its windows") {
   const uint32_t key = keys.add_region(table.region(IBV_ACCESS_MW_BIND | IBV_ACCESS_RELAXED_ORDERING));
   const uint32_t window = keys.add_window(&table.pd, IBV_MW_TYPE_1);
   REQUIRE(keys.bind(table.asker, {window, window, key, IBV_ACCESS_RELAXED_ORDERING, 0, 1}));
-  CHECK(keys.is_relaxed(key));
-  for (const uint32_t other : {key ^ 1, window, table.region_key, 0U}) CHECK(!keys.is_relaxed(other));
+  CHECK(keys.is_relaxed(table.asker, key));
+  for (const uint32_t other : {key ^ 1, window, table.region_key, 0U})
+    CHECK(!keys.is_relaxed(table.asker, other));
 }
 
 TEST_CASE("A key works throughout, while others come and go and the table grows") {

@@ -20,7 +20,7 @@ namespace metaroce::nic {
 
 class Adapter {
  public:
-  static constexpr unsigned max_workers = 64;
+  static constexpr unsigned max_workers = os::Rcu::max_readers;
 
   // Starts it, if no device is open. Throws settings::Error and os::Error.
   static std::shared_ptr<Adapter> get();

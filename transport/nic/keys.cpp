@@ -219,8 +219,8 @@ const char* name_of_right(Access access) {
                                            : "IBV_ACCESS_LOCAL_WRITE";
 }
 
-bool Keys::is_relaxed(uint32_t key) {
-  return mappings_.access([&] {
+bool Keys::is_relaxed(const Asker& asker, uint32_t key) {
+  return mappings_.access(asker.worker, [&] {
     const Entry* const found = entry(key);
     return found != nullptr && found->window_type == 0 && found->grant.key == key &&
            (found->grant.access & IBV_ACCESS_RELAXED_ORDERING) != 0;

@@ -4,8 +4,8 @@
 // changes with each bind.
 //
 // Each access to memory looks its key up, and runs within the same RCU section. Whatever revokes a key waits
-// for the accesses in progress, so no byte moves through it afterwards. Any thread may call anything here,
-// with or without a worker's lock.
+// for the accesses in progress, so no byte moves through it afterwards. Any thread may call anything here.
+// Only what takes an Asker needs a worker's lock.
 #pragma once
 
 #include <atomic>
@@ -25,6 +25,7 @@ namespace metaroce::nic {
 struct Asker {
   const metaroce_shim_pd* pd = nullptr;
   uint32_t qp = 0;
+  unsigned worker = 0;  // Whose lock it holds.
 };
 
 // A range that is asked for through a key.
@@ -61,14 +62,14 @@ class Keys {
   // that `use` will touch have not been unmapped. That stays so meanwhile, so it should do no more than copy.
   template <class Use>
   auto with_memory(const KeyedRange& range, Part touched, Use use) {
-    return mappings_.access([&] { return use(find(range, touched)); });
+    return mappings_.access(range.asker.worker, [&] { return use(find(range, touched)); });
   }
 
   // Why `with_memory` gave none, or the memory could not be touched.
   os::Cause explain(const KeyedRange& range);
 
   // Whether it names a region that has IBV_ACCESS_RELAXED_ORDERING. A window never does.
-  bool is_relaxed(uint32_t key);
+  bool is_relaxed(const Asker& asker, uint32_t key);
 
   // Neither allocates.
   bool bind(const Asker& asker, const core::Binding& binding);

@@ -25,6 +25,7 @@ Qp::Qp(const metaroce_shim_qp_init& init, Worker& worker, uint32_t number)
       init_(init),
       worker_(worker),
       number_(number),
+      worker_index_(worker.index()),
       keys_(nic.adapter->keys()) {
   if (nic.adapter->settings().debug) diagnosis_ = std::make_unique<Diagnosis>(number);
   cq_of(init.send_cq).attach(worker);

@@ -32,7 +32,7 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
                                  uint64_t compare) override;
   bool bind(const core::Binding& binding) override;
   bool invalidate(uint32_t key) override;
-  bool is_relaxed(uint32_t key) override { return keys_.is_relaxed(key); }
+  bool is_relaxed(uint32_t key) override { return keys_.is_relaxed(asker(), key); }
   void complete(const core::Completion& completion) override;
   void failed(core::Failure failure) override;
   bool draw(core::ReceiveWork& work, uint32_t needed) override;
@@ -63,7 +63,7 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
   int check(const ibv_send_wr& request, uint32_t ahead) const;
   void log_failure(core::Failure failure) const;
   void log_failure(const core::Completion& completion) const;
-  Asker asker() const { return {init_.pd, number_}; }
+  Asker asker() const { return {init_.pd, number_, worker_index_}; }
   template <class Touch>
   bool touch_found(const std::byte* start, size_t size, Touch touch);
   uint64_t offset_of(const std::byte* address) const {
@@ -71,6 +71,7 @@ class Qp : public metaroce_shim_qp, public core::TagHost {
   }
 
   const uint32_t number_;
+  const unsigned worker_index_;
   Keys& keys_;
   KeyedRange asked_;  // By the last `find`, which gave this:
   std::byte* found_ = nullptr;

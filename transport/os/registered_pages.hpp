@@ -50,11 +50,12 @@ class MappingWatch {
   // Made by the first call in each process, which must have no rival.
   static MappingWatch& of_process();
 
-  // Returns `use()`. An unmapping that it has not seen through `has_lost` waits for it.
+  // Returns `use()`. An unmapping that it has not seen through `has_lost` waits for it. `index` is
+  // that of an Rcu::Reader.
   template <class Use>
-  auto access(Use use) {
+  auto access(unsigned index, Use use) {
     for (;; back_off_until([&] { return !is_reading_events_; })) {
-      const Rcu::Reader reader(rcu_);
+      const Rcu::Reader reader(rcu_, index);
       if (!is_reading_events_) return use();
     }
   }

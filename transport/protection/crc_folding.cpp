@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#define METAROCE_WIDE gnu::target("avx2,pclmul,vpclmulqdq")
+#define METAROCE_WIDE gnu::target("avx2,pclmul,vpclmulqdq,prfchw")
 
 namespace metaroce::protection::folding {
 namespace {
@@ -47,6 +47,11 @@ template <bool copies>
   __m256i a = in[0] ^ _mm256_set_epi64x(0, 0, 0, ~crc), b = in[32], c = in[64], d = in[96];
   size_t at = least_size;
   for (; at + 128 <= size; at += 128) {
+    if constexpr (copies) {
+      // Another core last read the buffer, and takes long to let go of each line.
+      constexpr size_t ahead = 4096;
+      for (const size_t line : {0, 64}) __builtin_prefetch(in.to + at + line + ahead, 1);
+    }
     a = carry<128>(a) ^ in[at];
     b = carry<128>(b) ^ in[at + 32];
     c = carry<128>(c) ^ in[at + 64];

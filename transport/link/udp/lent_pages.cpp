@@ -15,6 +15,8 @@ namespace {
 
 // Fresh pages cost more than a copy does, so a chunk is taken from its process only after this many others.
 constexpr uint64_t stale_after = 1024;
+// A chunk is slow to write while it is in the cache of the core that has read it.
+constexpr uint64_t cold_after = 64;
 
 }  // namespace
 
@@ -44,15 +46,17 @@ bool LentPages::map_memory() {
   return true;
 }
 
-// The first that fits, since a few that are used over and over stay in the cache.
 size_t LentPages::choose(const Destination& to) {
-  size_t oldest = 0;
+  size_t oldest = 0, fitting = none;
   for (size_t index = 0; index < used_; ++index) {
     const Chunk& chunk = chunks_[index];
-    if (chunk.pending == 0 && chunk.receiver == to.receiver && chunk.host == to.route.path.remote)
-      return index;
+    if (chunk.pending == 0 && chunk.receiver == to.receiver && chunk.host == to.route.path.remote) {
+      if (!chunk.was_lent || takes_ - chunk.used_at > cold_after) return index;
+      if (fitting == none || chunk.used_at < chunks_[fitting].used_at) fitting = index;
+    }
     if (chunk.used_at < chunks_[oldest].used_at) oldest = index;
   }
+  if (fitting != none && used_ >= 2 * cold_after) return fitting;
   if (used_ != 0 && (chunks_[oldest].used_at == 0 || takes_ - chunks_[oldest].used_at > stale_after)) {
     renew(oldest);
     return is_possible_ ? oldest : none;

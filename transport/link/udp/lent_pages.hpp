@@ -25,7 +25,10 @@ class LentPages {
   // Whether a batch lies in the buffer that was last taken.
   bool holds(wire::Bytes batch) const { return taken_ != none && batch.data() == start_of(taken_); }
   // The kernel may have that buffer's pages from now on.
-  void note_lent(const Batch& batch) { chunks_[taken_].pending = batch.count(); }
+  void note_lent(const Batch& batch) {
+    chunks_[taken_].pending = batch.count();
+    chunks_[taken_].was_lent = true;
+  }
   // Older kernels copy what is spliced into a UDP socket.
   bool can_splice() const { return can_splice_; }
   // Appends the batch to the socket's datagram, and sends that. False, with errno, if it was not sent.
@@ -42,8 +45,9 @@ class LentPages {
     wire::Address host;
     uint32_t receiver = 0;
     uint32_t ticket = 0;
-    uint32_t pending = 0;  // Packets.
-    uint64_t used_at = 0;  // In calls of `take`. 0: it has no pages.
+    uint32_t pending = 0;   // Packets.
+    uint64_t used_at = 0;   // In calls of `take`. 0: it has no pages.
+    bool was_lent = false;  // Since then.
   };
 
   std::byte* start_of(size_t index) const { return memory_ + index * chunk_size; }
