@@ -83,6 +83,19 @@ TEST_CASE("MSG_ZEROCOPY is given up where the kernel copies after all", "[lendin
   CHECK((lent == batches) == os::kernel_is_at_least("6.5"));
 }
 
+TEST_CASE("batches go the cheaper way, also once that has changed, whatever a few of them cost") {
+  LendOrCopy choice;
+  for (const bool lending_is_cheaper : {false, true}) {
+    uint32_t cheap = 0;
+    for (uint32_t batch = 0; batch < 2 * LendOrCopy::period; ++batch) {
+      const bool is_cheap = choice.lends() == lending_is_cheaper;
+      cheap += is_cheap && batch >= LendOrCopy::period;
+      choice.count(!is_cheap ? 1.2F : batch % 10 == 0 ? 1000 : 1);
+    }
+    CHECK(cheap == LendOrCopy::period - LendOrCopy::trial);
+  }
+}
+
 TEST_CASE("a socket that has connected to one route still serves others", "[lending]") {
   const Loop loop(1);
   wire::Route other{{address("127.0.0.3"), address("127.0.0.2"), 1}, 0, 10, wire::Ecn::ect1};

@@ -44,7 +44,9 @@ UdpSender::UdpSender(uint16_t port, SourcePorts sources, const Ingress& ingress,
 Buffer UdpSender::take(const Destination& to, size_t stride) {
   aim(to.route);
   const size_t size = std::max(stride, std::min(max_batch_packets * stride, max_batch_bytes));
-  Buffer buffer = to.is_tracked && size >= least_to_lend ? pages_.take(to) : Buffer{};
+  is_choosing_ = to.is_tracked && size >= least_to_lend;
+  if (is_choosing_ && choice_.is_timed()) taken_at_ = std::chrono::steady_clock::now();
+  Buffer buffer = is_choosing_ && choice_.lends() ? pages_.take(to) : Buffer{};
   if (buffer.bytes.empty()) buffer.bytes = staging_;
   return {buffer.bytes.first(size), buffer.ticket};
 }
@@ -73,6 +75,10 @@ void UdpSender::send(const Batch& batch) {
   counters_.tx_bytes += std::min(sent * batch.stride, batch.bytes.size());
   counters_.tx_dropped += packets - sent;
   if (sent == 0 && errno == EMSGSIZE) counters_.tx_too_large += packets;
+  if (is_choosing_ && batch.bytes.size() >= least_to_lend) {
+    const auto cost = choice_.is_timed() ? (std::chrono::steady_clock::now() - taken_at_).count() : 0;
+    choice_.count(static_cast<float>(cost) / static_cast<float>(batch.bytes.size()));
+  }
 }
 
 void UdpSender::forget_routes() {

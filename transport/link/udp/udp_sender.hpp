@@ -7,6 +7,7 @@
 
 #include "transport/link/ingress.hpp"
 #include "transport/link/link.hpp"
+#include "transport/link/udp/lend_or_copy.hpp"
 #include "transport/link/udp/lent_pages.hpp"
 #include "transport/link/udp/source_ports.hpp"
 #include "transport/link/udp/udp_socket.hpp"
@@ -14,7 +15,7 @@
 namespace metaroce::link {
 
 // The sending half of the UDP link. A whole batch goes to the kernel at once, to be cut up there or by the
-// NIC (UDP_SEGMENT). A large one lies in pages that the kernel borrows, and any other is copied.
+// NIC (UDP_SEGMENT). A large one may lie in pages that the kernel borrows, and any other is copied.
 class UdpSender {
  public:
   UdpSender(uint16_t port, SourcePorts sources, const Ingress& ingress, Counters& counters);
@@ -58,6 +59,9 @@ class UdpSender {
   int bound_to_ = 0;  // The interface that its socket must be bound to.
 
   LentPages pages_;
+  LendOrCopy choice_;
+  bool is_choosing_ = false;                        // For the batch that is being filled,
+  std::chrono::steady_clock::time_point taken_at_;  // since then.
   alignas(64) std::array<std::byte, 65536> staging_;
 };
 
