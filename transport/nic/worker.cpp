@@ -1,6 +1,7 @@
 #include "transport/nic/worker.hpp"
 
 #include <thread>
+#include <utility>
 
 namespace metaroce::nic {
 namespace {
@@ -8,8 +9,9 @@ namespace {
 using std::chrono::microseconds;
 
 // A burst of posts is gathered into a batch, but for the first few, which may be all there is.
+// After a long burst, even those wait.
 constexpr uint32_t posts_sent_at_once = 2;
-constexpr uint32_t batch_posts = 32;
+constexpr uint32_t batch_posts = 64;
 constexpr uint64_t batch_bytes = 56 << 10;
 // How much a call sends before it leaves the rest to the thread.
 constexpr int turns_in_call = 8;
@@ -149,7 +151,7 @@ void Worker::poll(const std::atomic<uint32_t>& filled, bool is_armed) {
     set_polled(true);
   }
   send_for_caller(start);
-  posts_since_poll_ = 0;
+  if (posts_since_poll_ != 0) had_long_burst_ = std::exchange(posts_since_poll_, 0) > batch_posts / 2;
 
   const Time end = is_idle ? start : now();
   poll_mode_.note_call(end);
@@ -172,7 +174,8 @@ void Worker::hand_back() {
 
 void Worker::end_post() {
   const bool will_return = poll_mode_.is_polled() && poll_mode_.is_trusted(post_time_);
-  if (will_return && ++posts_since_poll_ > posts_sent_at_once && unsent_posts_ < batch_posts &&
+  const uint32_t at_once = had_long_burst_ ? 0 : posts_sent_at_once;
+  if (will_return && ++posts_since_poll_ > at_once && unsent_posts_ < batch_posts &&
       unsent_bytes_ < batch_bytes) {
     return poll_mode_.note_call(post_time_);
   }

@@ -72,6 +72,7 @@ class Worker {
   Time idle_since_;
   Time trim_at_ = core::never;
   uint32_t posts_since_poll_ = 0;
+  bool had_long_burst_ = false;
   uint32_t unsent_posts_ = 0;
   uint64_t unsent_bytes_ = 0;
 };
