@@ -14,7 +14,7 @@ from metaroce.bench.rows.speed import MIB, ROUND_TRIPS_A_SECOND, WRITE
 from metaroce.lab import Fabric
 
 PSP, TLS = "MetaRoCE with PSP", "TLS 1.3 over TCP"
-ADDED, WAIT = "latency added, us", "wait, round trips"
+ADDED, WAIT, WITH_ARP = "latency added, us", "wait, round trips", "with ARP"
 ROUND_TRIP = 0.02
 
 
@@ -37,18 +37,23 @@ def added_latency(fabric: Fabric, seconds: int, key: Settings) -> Sample:
 
 
 def first_wait(fabric: Fabric, seconds: int, key: Settings) -> Sample:
-    """How much longer the first Write takes than one round trip."""
-    responder, requester = (Probe(fabric, host, 1, key) for host in fabric.hosts)
-    responder.ask(requester.introduction)
-    requester.ask(responder.introduction)
-    return {WAIT: requester.ask("ping 1 0.005")["longest_gap"] / ROUND_TRIP - 1}
+    """How much longer a process's first Write takes than one round trip. The first such process also waits
+    for ARP, as it would with no key."""
+
+    def of_new_processes() -> float:
+        responder, requester = (Probe(fabric, host, 1, key) for host in fabric.hosts)
+        responder.ask(requester.introduction)
+        requester.ask(responder.introduction)
+        return requester.ask("ping 1 0.005")["longest_gap"] / ROUND_TRIP - 1
+
+    return {WITH_ARP: of_new_processes(), WAIT: of_new_processes()}
 
 
 ROWS = [
     Row(
         "psp",
         "With a key: Writes of 1 MiB, Sends of 8 bytes, and the first packet to a new peer",
-        [GOODPUT, ADDED, WAIT],
+        [GOODPUT, ADDED, WAIT, WITH_ARP],
         [
             Trial("Write", PSP, with_key(write)),
             Trial("Write", OURS, WRITE.measure),
