@@ -34,6 +34,19 @@ TEST_CASE("both transports come near the links' rate on a sound fabric") {
   }
 }
 
+TEST_CASE("the last senders of a large incast take up the room that the others leave") {
+  const Link link{.mbps = 100'000, .delay = 1us, .queue = 100us, .mark_after = 10us};
+  Fabric fabric({1024, 8, 32, 32, {link.mbps, link.delay}, link, link, 46});
+  Cluster cluster(fabric, {.receive_mbps = 800'000, .turn = 4});
+  cluster.profile = {.delay_target = 20us,
+                     .omega = 10us,
+                     .average_window = 1,
+                     .default_rtt = 50us,
+                     .rto_min = 150us,
+                     .rho = 5us};
+  CHECK(run({Workload::Pattern::incast, 1 << 20}, fabric, cluster).gbps > 0.85 * 800);
+}
+
 TEST_CASE("go-back-N suffers more from loss, and a single path from a dead plane") {
   const Outcome lossy = run_exchange(true, 0.05, false);
   CHECK(lossy.failed_share == 0);

@@ -149,6 +149,11 @@ void Round::set_rate(bool is_congested) {
   // Among more senders than the path holds packets, each must send less than one in a round trip.
   float& fraction = state_.fraction;
   const bool is_over = (is_congested || least_queue_ > limit()) && !is_competing();
+  if (is_congested || most_queue_ > limit() / 10) {
+    state_.empty_rounds = 0;
+  } else if (qp_.events.delivered != 0 && state_.empty_rounds < UINT8_MAX) {
+    ++state_.empty_rounds;
+  }
   if (qp_.backlog == 0) {
     fraction = fraction < 0.5F ? 2 * fraction : 0;  // The program holds it back.
   } else if (is_over && (qp_.window <= 1 || fraction != 0)) {
@@ -156,6 +161,8 @@ void Round::set_rate(bool is_congested) {
         (fraction != 0 ? fraction : 1) * (is_congested && qp_.events.lost != 0 ? 0.8F : 0.99F), 1e-3F);
   } else if (fraction != 0 && state_.drain == Drain::none) {
     fraction += 0.02F * std::sqrt(fraction);
+    // The crowd has left.
+    if (state_.empty_rounds >= 3) fraction *= 1.3F;
     if (fraction >= 1) fraction = 0;
   }
 

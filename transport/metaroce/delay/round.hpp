@@ -43,6 +43,7 @@ struct QpState {
   Drain last_drain;
   uint8_t doubts;  // While other traffic keeps a queue: drains that must agree before it is taken for gone.
   uint8_t steady_drains;  // In a row, that have found the same base.
+  uint8_t empty_rounds;   // In a row, with no queue, mark or loss.
   bool was_queued;        // Both since the latest drain.
   bool was_marked;
   bool was_overfull;  // As the latest deep drain began.
