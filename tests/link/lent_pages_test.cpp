@@ -26,17 +26,26 @@ void expect_batch(const std::vector<Received>& packets, size_t index, uint8_t fi
 
 TEST_CASE("a buffer is written again only when all of its packets have arrived", "[lending]") {
   const Loop loop;
-  // Enough for the socket to connect on the way.
-  for (int round = 0; round < 10; ++round) {
+  // Buffers rest between uses, and the socket connects on the way.
+  const auto comes_again = [&](const Buffer& buffer) {
+    for (int i = 0; i < 200; ++i) {
+      const Buffer next = send_tracked(*loop.link, loop.route, 3);
+      expect_batch(receive(*loop.link, lent_packets), 0, 3);
+      loop.link->arrived(next.ticket, lent_packets);
+      if (next.bytes.data() == buffer.bytes.data()) return true;
+    }
+    return false;
+  };
+  for (int round = 0; round < 3; ++round) {
     const Buffer first = send_tracked(*loop.link, loop.route, 1);
     loop.link->arrived(first.ticket, lent_packets - 1);
-    const Buffer second = send_tracked(*loop.link, loop.route, 2);
+    loop.link->arrived(send_tracked(*loop.link, loop.route, 2).ticket, lent_packets);
     const auto packets = receive(*loop.link, 2 * lent_packets);
     expect_batch(packets, 0, 1);
     expect_batch(packets, 1, 2);
+    CHECK(!comes_again(first));
     loop.link->arrived(first.ticket, 1);
-    loop.link->arrived(second.ticket, lent_packets);
-    CHECK(loop.link->take({loop.route, 0, true}, lent_stride).bytes.data() == first.bytes.data());
+    CHECK(comes_again(first));
   }
 }
 
