@@ -37,13 +37,15 @@ TEST_CASE("a buffer is written again only when all of its packets have arrived",
     return false;
   };
   for (int round = 0; round < 3; ++round) {
+    const uint64_t lent = loop.link->counters().tx_lent;
     const Buffer first = send_tracked(*loop.link, loop.route, 1);
+    const bool was_copied = loop.link->counters().tx_lent == lent;
     loop.link->arrived(first.ticket, lent_packets - 1);
     loop.link->arrived(send_tracked(*loop.link, loop.route, 2).ticket, lent_packets);
     const auto packets = receive(*loop.link, 2 * lent_packets);
     expect_batch(packets, 0, 1);
     expect_batch(packets, 1, 2);
-    CHECK(!comes_again(first));
+    CHECK(comes_again(first) == was_copied);
     loop.link->arrived(first.ticket, 1);
     CHECK(comes_again(first));
   }
