@@ -58,7 +58,7 @@ def run_privileged(metaroce):
 
 
 @pytest.mark.parametrize("command, by_mrc", [
-    ("ib_write_bw -a -n 5", True),
+    pytest.param("ib_write_bw -a -n 5", True, marks=pytest.mark.slow),
     ("ib_write_bw -b -q 4 -n 200 --gid-index 1", True),
     ("ib_write_lat -n 200", True),
     ("ib_send_bw -n 200", False),
@@ -73,6 +73,7 @@ def test_writes_go_by_mrc_and_the_other_verbs_beside_it(fabric, run_pair, counte
     assert counters("drop_bad_icrc") == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strict", ["false", "true"])
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_the_icrc_is_right_for_the_headers_that_the_kernel_wrote(make_fabric, run_pair, ipv6, strict):
@@ -111,6 +112,7 @@ def test_one_qp_uses_every_path_and_leaves_a_dead_one(make_fabric, start_pair):
         paths.pop().kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gid", [[], IPV6], ids=["IPv4", "IPv6"])
 def test_a_trimmed_packet_is_resent_at_once_and_retires_no_path(make_fabric, run_privileged, counters, gid):
     fabric = make_fabric(rate_mbps=200, trim_ms=0.2, queue_ms=50)
@@ -120,12 +122,14 @@ def test_a_trimmed_packet_is_resent_at_once_and_retires_no_path(make_fabric, run
     assert counters("mrc_entropies_retired") == 0
 
 
+@pytest.mark.slow
 def test_without_privilege_nothing_is_trimmable(make_fabric, run_pair, counters):
     fabric = make_fabric(rate_mbps=200, trim_ms=0.2, queue_ms=50)
     run_pair(fabric, ["ib_write_bw", "-n", 50, *PATIENT], env=MRC | {"METAROCE_RTO_MIN": "200ms"})
     assert counters("mrc_data_received") == 800 and counters("resent") == 0
 
 
+@pytest.mark.slow
 def test_srv6_keeps_to_the_paths_of_its_file(make_fabric, run_privileged, counters, scratch):
     """Plain routes stand for the segments, so the packets arrive with their outer header."""
     fabric = make_fabric(paths=4)
@@ -218,6 +222,7 @@ def test_a_write_from_before_a_reset_does_not_land_after_it(make_fabric, metaroc
     assert counters("drop_other_life") >= 1 and counters("mrc_data_received") == 2
 
 
+@pytest.mark.slow
 def test_a_capture_is_dissected(fabric, run_pair, scratch):
     env = MRC | {"METAROCE_CAPTURE": "job.pcapng", "METAROCE_INJECT_REORDER": "0.3"}
     run_pair(fabric, ["ib_write_bw", "-n", 20, "-s", 10001, *PATIENT], env=env)

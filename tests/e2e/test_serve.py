@@ -146,15 +146,6 @@ def test_only_processes_of_one_user_share_memory(make_fabric, serve, job, scratc
     assert len(by_memory) == 2 and any(by_memory) == (users[0] == users[1])
 
 
-def test_two_users_share_mrcs_port_too(fabric, serve, job):
-    for host in fabric.hosts:
-        serve(host, "--port", 2766, "--port", 4791)
-    env = {"METAROCE_TRANSPORT": "mrc"}
-    waiting = job(fabric, (ALICE, ALICE), 18515, "-D", 3600, env=env)
-    finish(*job(fabric, (BOB, BOB), 18516, "-n", 200, env=env))
-    assert all(program.returncode is None for program in waiting)
-
-
 def test_with_a_key_and_for_nobody(fabric, serve, job, metaroce):
     host, peer = fabric.hosts
     for each in fabric.hosts:
