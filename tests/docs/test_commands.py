@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SOURCES = ["examples", "shim", "tools/check/agent", "tools/wireshark", "transport/metaroce"]
 
 NOT_RUN = {
-    r"^scripts/(demo|test|fuzz)|tests/fuzz/run": "it builds the project",
+    r"^scripts/(demo|test|fuzz)|tests/fuzz/run|-m pytest": "it builds the project",
     r"^packaging/|^rpmbuild|^cmake -B|ld\.so\.preload": "tests/packaging covers it",
     r"^sudo |^systemctl ": "it needs root",
     r"ssh nic-host|--host a,b": "it needs ssh",

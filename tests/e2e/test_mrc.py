@@ -214,6 +214,7 @@ def test_a_write_from_before_a_reset_does_not_land_after_it(make_fabric, metaroc
         qps[0].modify(state=State.RESET)
         write(8)
         qps[1].modify(state=State.RESET)
+        time.sleep(0.5)  # For the relay to take the packet while the delay is still long.
         slow.set(delay_ms=0.01)
         connect()
         qps[1].sends.succeed(write(16))
