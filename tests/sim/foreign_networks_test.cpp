@@ -117,6 +117,17 @@ TEST_CASE("when a plane dies under a thousand QPs, one finding serves them all")
   CHECK(std::ranges::none_of(pairs, [](const Pair* pair) { return pair->requester.planes().is_working(1); }));
 }
 
+TEST_CASE("a QP does not stall for long when one of four ECMP paths dies") {
+  const uint64_t seed = GENERATE(range(1, 13));
+  CAPTURE(seed);
+  Lab lab(ecmp(4, shaped(400)), software, seed);
+  lab.flood(1, 0, 64 << 10);
+  lab.run(300ms);
+  for (const uint32_t host : {0, 1}) lab.fabric.trunk(host, 1).is_dead = true;
+  CHECK(lab.measure(1s).sum() > 0.85 * 1200);
+  CHECK(lab.gap(1) < 30ms);
+}
+
 TEST_CASE("1,024 senders share one link, fairly and with few resends") {
   const bool marks = GENERATE(false, true);
   CAPTURE(marks);

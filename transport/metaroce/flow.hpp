@@ -26,6 +26,7 @@ struct Flow {
   Traffic traffic;
 
   Time sent_at;              // The latest transmission, from which the timer runs.
+  Time delivered_at;         // When an ack last brought news.
   Time expires = never;      // The timer, while anything is in flight.
   uint32_t timeouts = 0;     // In a row.
   uint32_t unrequested = 0;  // Packets since the last that asked for an ack.

@@ -110,6 +110,7 @@ class Sender {
   Duration timeout(const Flow& flow) const;
   Time probe_at(const Flow& flow) const;
   void time_out(size_t index);
+  uint16_t next_entropy(const Flow& flow);
   // Forgets the packets of messages that have finished or failed.
   void abandon_unwanted();
 

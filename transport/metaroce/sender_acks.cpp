@@ -146,6 +146,7 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt, Output& out
   tally(flow, &Traffic::marked, ack.ce_count);
   if (delivered + refused != 0) {
     hear_progress();
+    flow.delivered_at = context_.now;
     flow.timeouts = 0;
     flow.may_probe = true;
     if (std::exchange(flow.is_untried, false) && controller_.is_present()) flow.rtt = {};

@@ -193,6 +193,18 @@ void Sender::abandon_unwanted() {
     flow.tracker.abandon_if([&](const Sent& sent) { return outbox_of(sent) == nullptr; });
 }
 
+// With one of four paths dead, a new source port fails nearly half the time, one way or the other. So every
+// second try borrows that of a flow which has got through since this one last did.
+uint16_t Sender::next_entropy(const Flow& flow) {
+  const Flow* proven = &flow;
+  for (const Flow& other : flows_) {
+    const bool works = other.plane == flow.plane && !other.is_untried && other.timeouts == 0;
+    if (works && other.entropy != flow.entropy && other.delivered_at > proven->delivered_at) proven = &other;
+  }
+  const bool borrows = proven != &flow && flow.timeouts / (context_.profile.entropy_retries + 1) % 2 == 0;
+  return borrows ? proven->entropy : context_.nic.next_entropy++;
+}
+
 // §4.8: first another source port, then another plane.
 void Sender::time_out(size_t index) {
   const Profile& profile = context_.profile;
@@ -212,7 +224,7 @@ void Sender::time_out(size_t index) {
   planes_.count_timeout(flow.plane, flow.sent_at);
   const uint32_t tries = profile.entropy_retries + 1;
   if (++flow.timeouts % tries != 0) return;
-  flow.change_path(flow.plane, context_.nic.next_entropy++);
+  flow.change_path(flow.plane, next_entropy(flow));
   ++context_.counters.entropy_changes;
 
   if (flow.timeouts / tries <= profile.port_migration_limit) return;
