@@ -200,11 +200,15 @@ TEST_CASE("A registration cache may keep its key for a block that was freed but 
   const Device device;
   void* const block = std::malloc(500);
   const Registered region(device, block, 500);
-  // These empty the thread's cache of that size, so that the block goes there and comes back first.
-  std::array<void*, 16> others{};
-  for (void*& other : others) other = std::malloc(500);
+  // A block comes back first if the thread's cache of its exact size has room. Taking one from there makes
+  // some.
+  const size_t size = malloc_usable_size(block);
+  std::vector<void*> others;
+  while (others.empty() || malloc_usable_size(others.back()) != size) others.push_back(std::malloc(size));
+  std::free(others.back());
+  others.back() = std::malloc(size);
   std::free(block);
-  void* const again = std::malloc(500);
+  void* const again = std::malloc(size);
   REQUIRE(again == region.start);
   CHECK(region.ways_to(100) == 5);
   std::free(again);
