@@ -193,15 +193,16 @@ void Sender::abandon_unwanted() {
     flow.tracker.abandon_if([&](const Sent& sent) { return outbox_of(sent) == nullptr; });
 }
 
-// With one of four paths dead, a new source port fails nearly half the time, one way or the other. So every
-// second try borrows that of a flow which has got through since this one last did.
+// With one of four paths dead, a new source port fails nearly half the time, one way or the other. So from
+// the third on, every second try borrows that of a flow which has got through since this one last did.
 uint16_t Sender::next_entropy(const Flow& flow) {
   const Flow* proven = &flow;
   for (const Flow& other : flows_) {
     const bool works = other.plane == flow.plane && !other.is_untried && other.timeouts == 0;
     if (works && other.entropy != flow.entropy && other.delivered_at > proven->delivered_at) proven = &other;
   }
-  const bool borrows = proven != &flow && flow.timeouts / (context_.profile.entropy_retries + 1) % 2 == 0;
+  const uint32_t tries = flow.timeouts / (context_.profile.entropy_retries + 1);
+  const bool borrows = proven != &flow && tries >= 3 && tries % 2 != 0;
   return borrows ? proven->entropy : context_.nic.next_entropy++;
 }
 
