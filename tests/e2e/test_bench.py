@@ -98,6 +98,7 @@ def test_bad_input_is_named(bench, arguments, words):
     assert done.returncode != 0 and words in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row, trial", [
     ("write", "MetaRoCE"),
     ("write", "ceiling"),

@@ -25,6 +25,7 @@ CONDITIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("condition", CONDITIONS)
 @pytest.mark.parametrize("source", ["echoes", "a job"])
 def test_one_condition_gets_one_diagnosis(make_fabric, start_pair, metaroce, source, condition):

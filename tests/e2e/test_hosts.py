@@ -156,6 +156,7 @@ def test_doctor_notices_connection_tracking(fabric, metaroce):
     assert "connection tracking" not in findings(host, metaroce)
 
 
+@pytest.mark.slow
 def test_doctor_tells_nat_from_an_idle_host(make_fabric, metaroce):
     fabric = make_fabric(router=True)
     near, far = fabric.hosts

@@ -150,6 +150,7 @@ def test_a_stopped_peer_is_not_taken_for_dead(connected):
     assert survivor.returncode is None
 
 
+@pytest.mark.slow
 def test_a_killed_peer_and_a_silent_host_are_given_up(connected, fabric, metaroce):
     """Both at once, since each takes ten seconds."""
     survivor, peer = connected
