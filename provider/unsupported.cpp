@@ -10,37 +10,36 @@ Result refuse() {
   throw os::Error(os::refuse(EOPNOTSUPP, "the device does not have this verb"));
 }
 
-// It ignores its arguments, so their types do not matter.
-template <class Result, VerbName name>
-void* refusing() {
-  return reinterpret_cast<void*>(+[] { return entry<refuse<Result>, name>(); });
+template <VerbName name, class Result, class... Arguments>
+void set_refusing(Result (*&verb)(Arguments...)) {
+  verb = [](Arguments...) { return entry<refuse<Result>, name>(); };
 }
 
 }  // namespace
 
 void add_unsupported_verbs(verbs_context_ops& ops) {
-  ops.advise_mr = refusing<int, "ibv_advise_mr">();
-  ops.alloc_dm = refusing<void*, "ibv_alloc_dm">();
-  ops.alloc_null_mr = refusing<void*, "ibv_alloc_null_mr">();
-  ops.alloc_parent_domain = refusing<void*, "ibv_alloc_parent_domain">();
-  ops.alloc_td = refusing<void*, "ibv_alloc_td">();
-  ops.attach_mcast = refusing<int, "ibv_attach_mcast">();
-  ops.create_counters = refusing<void*, "ibv_create_counters">();
-  ops.create_flow = refusing<void*, "ibv_create_flow">();
-  ops.create_rwq_ind_table = refusing<void*, "ibv_create_rwq_ind_table">();
-  ops.create_wq = refusing<void*, "ibv_create_wq">();
-  ops.detach_mcast = refusing<int, "ibv_detach_mcast">();
-  ops.get_srq_num = refusing<int, "ibv_get_srq_num">();
-  ops.import_dm = refusing<void*, "ibv_import_dm">();
-  ops.import_mr = refusing<void*, "ibv_import_mr">();
-  ops.import_pd = refusing<void*, "ibv_import_pd">();
-  ops.modify_cq = refusing<int, "ibv_modify_cq">();
-  ops.modify_qp_rate_limit = refusing<int, "ibv_modify_qp_rate_limit">();
-  ops.open_qp = refusing<void*, "ibv_open_qp">();
-  ops.open_xrcd = refusing<void*, "ibv_open_xrcd">();
-  ops.post_srq_ops = refusing<int, "ibv_post_srq_ops">();
-  ops.query_ece = refusing<int, "ibv_query_ece">();
-  ops.set_ece = refusing<int, "ibv_set_ece">();
+  set_refusing<"ibv_advise_mr">(ops.advise_mr);
+  set_refusing<"ibv_alloc_dm">(ops.alloc_dm);
+  set_refusing<"ibv_alloc_null_mr">(ops.alloc_null_mr);
+  set_refusing<"ibv_alloc_parent_domain">(ops.alloc_parent_domain);
+  set_refusing<"ibv_alloc_td">(ops.alloc_td);
+  set_refusing<"ibv_attach_mcast">(ops.attach_mcast);
+  set_refusing<"ibv_create_counters">(ops.create_counters);
+  set_refusing<"ibv_create_flow">(ops.create_flow);
+  set_refusing<"ibv_create_rwq_ind_table">(ops.create_rwq_ind_table);
+  set_refusing<"ibv_create_wq">(ops.create_wq);
+  set_refusing<"ibv_detach_mcast">(ops.detach_mcast);
+  set_refusing<"ibv_get_srq_num">(ops.get_srq_num);
+  set_refusing<"ibv_import_dm">(ops.import_dm);
+  set_refusing<"ibv_import_mr">(ops.import_mr);
+  set_refusing<"ibv_import_pd">(ops.import_pd);
+  set_refusing<"ibv_modify_cq">(ops.modify_cq);
+  set_refusing<"ibv_modify_qp_rate_limit">(ops.modify_qp_rate_limit);
+  set_refusing<"ibv_open_qp">(ops.open_qp);
+  set_refusing<"ibv_open_xrcd">(ops.open_xrcd);
+  set_refusing<"ibv_post_srq_ops">(ops.post_srq_ops);
+  set_refusing<"ibv_query_ece">(ops.query_ece);
+  set_refusing<"ibv_set_ece">(ops.set_ece);
 }
 
 }  // namespace metaroce::provider
