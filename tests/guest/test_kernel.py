@@ -22,3 +22,10 @@ def test_unit_tests(guest, built, name):
 def test_end_to_end(guest, built, name):
     tests = ["python3", "-m", "pytest", "-q", "-pno:cacheprovider", f"{ROOT}/tests/e2e/test_{name}.py"]
     assert " passed" in guest.run(shlex.join(["env", f"METAROCE_BUILD={built}", *tests]), timeout=3600)
+
+
+def test_bonds_and_vlans(guest, built):
+    """Many a kernel that runs the other tests has neither."""
+    tests = ["python3", "-m", "pytest", "-q", "-pno:cacheprovider", f"{ROOT}/tests/e2e/test_hosts.py"]
+    command = ["env", f"METAROCE_BUILD={built}", *tests, "-k", "bond0 or eth0.7"]
+    assert "2 passed" in guest.run(shlex.join(command), timeout=3600)
