@@ -1,6 +1,5 @@
 #include "tools/serve/slots.hpp"
 
-#include <linux/filter.h>
 #include <netinet/udp.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -9,6 +8,7 @@
 #include <array>
 
 #include "transport/link/udp/udp_socket.hpp"
+#include "transport/os/filter.hpp"
 #include "transport/os/system.hpp"
 #include "transport/os/unix_socket.hpp"
 
@@ -41,8 +41,7 @@ bool admit_only(int socket, uint16_t port) {
       BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
       BPF_STMT(BPF_RET | BPF_K, 0),
   });
-  const sock_fprog filter{code.size(), code.data()};
-  return setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0;
+  return os::set_filter(socket, SOL_SOCKET, SO_ATTACH_FILTER, code);
 }
 
 // It is in no group and has a port of its own, so nothing that its holder does to it bears on another slot.

@@ -1,6 +1,5 @@
 #include "transport/link/srv6/srv6_link.hpp"
 
-#include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -9,6 +8,7 @@
 
 #include "transport/link/udp/steering.hpp"
 #include "transport/link/udp/udp_socket.hpp"
+#include "transport/os/filter.hpp"
 #include "transport/os/system.hpp"
 #include "transport/wire/big_endian.hpp"
 #include "transport/wire/ip_frame.hpp"
@@ -33,8 +33,7 @@ os::Fd open_tunnel_socket(uint16_t port, unsigned slot) {
       BPF_STMT(BPF_RET | BPF_K, UINT16_MAX),
       BPF_STMT(BPF_RET | BPF_K, 0),
   }};
-  const sock_fprog filter{program.size(), program.data()};
-  if (!socket || setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) != 0 ||
+  if (!socket || !os::set_filter(socket.get(), SOL_SOCKET, SO_ATTACH_FILTER, program) ||
       !os::set_option(socket.get(), IPPROTO_IPV6, IPV6_HDRINCL, 1)) {
     throw os::system_error("open a socket for SRv6");
   }

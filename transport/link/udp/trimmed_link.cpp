@@ -1,7 +1,6 @@
 #include "transport/link/udp/trimmed_link.hpp"
 
 #include <arpa/inet.h>
-#include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <sys/socket.h>
@@ -9,6 +8,7 @@
 #include <unistd.h>
 
 #include "transport/link/udp/steering.hpp"
+#include "transport/os/filter.hpp"
 #include "transport/os/system.hpp"
 #include "transport/wire/ip_frame.hpp"
 
@@ -50,11 +50,10 @@ os::Fd open_trimmed_socket(uint16_t port, unsigned slot) {
   std::vector<sock_filter> program;
   for (const bool is_v4 : {true, false}) add_family(program, is_v4, port, slot);
   program.push_back(BPF_STMT(BPF_RET | BPF_K, 0));
-  const sock_fprog filter{static_cast<uint16_t>(program.size()), program.data()};
   os::set_option(socket.get(), SOL_PACKET, PACKET_IGNORE_OUTGOING, 1);
   os::set_option(socket.get(), SOL_SOCKET, SO_RCVBUF, 4 << 20);
   const sockaddr_ll everywhere{.sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ALL)};
-  if (setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) != 0 ||
+  if (!os::set_filter(socket.get(), SOL_SOCKET, SO_ATTACH_FILTER, program) ||
       bind(socket.get(), reinterpret_cast<const sockaddr*>(&everywhere), sizeof everywhere) != 0) {
     return {};
   }
