@@ -8,6 +8,7 @@
 #include <netinet/udp.h>
 
 #include "transport/link/udp/steering.hpp"
+#include "transport/link/udp/udp_socket.hpp"
 
 namespace metaroce::server {
 namespace {
@@ -16,7 +17,6 @@ using namespace bpf;
 
 constexpr size_t most_addresses = 4096;
 constexpr int most_segments = 128;  // The kernel's UDP_MAX_SEGMENTS.
-constexpr int loopback_index = 1;
 constexpr int nobody = -1;
 
 class Classifier : Assembler {
@@ -103,7 +103,7 @@ class Classifier : Assembler {
   void check_address() {
     const Label is_local = label();
     read_field(r0, offsetof(__sk_buff, ifindex));
-    jump_if(r0, BPF_JEQ, loopback_index, is_local);
+    jump_if(r0, BPF_JEQ, link::loopback_index, is_local);
     look_up(tables_.addresses.descriptor(), address, pass_);
     place(is_local);
   }

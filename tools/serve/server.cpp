@@ -11,8 +11,8 @@ namespace metaroce::server {
 namespace {
 
 using link::Broker;
+using link::loopback_index;
 
-constexpr int loopback_index = 1;
 // A client that is turned away asks again.
 constexpr size_t most_clients = 256, most_clients_of_user = 32;
 

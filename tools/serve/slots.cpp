@@ -32,12 +32,11 @@ std::optional<uid_t> holder_of(const std::string& name) {
 
 // Its own port is only for the loopback, or it would be a way round the firewall.
 bool admit_only(int socket, uint16_t port) {
-  constexpr uint32_t loopback_index = 1;
   auto code = std::to_array<sock_filter>({
       BPF_STMT(BPF_LD | BPF_H | BPF_ABS, offsetof(udphdr, dest)),
       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, port, 2, 0),
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_IFINDEX)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, loopback_index, 0, 1),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, link::loopback_index, 0, 1),
       BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
       BPF_STMT(BPF_RET | BPF_K, 0),
   });

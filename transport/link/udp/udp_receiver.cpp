@@ -31,7 +31,6 @@ struct Wrapper {
 static_assert(offsetof(Wrapper, destination_qp) == destination_qp_offset);
 static_assert(std::has_unique_object_representations_v<Wrapper>);
 
-constexpr int loopback_index = 1;
 constexpr wire::Address loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
 
 template <typename Value>

@@ -10,6 +10,9 @@
 
 namespace metaroce::link {
 
+// In every network namespace.
+constexpr int loopback_index = 1;
+
 union SocketAddress {
   sockaddr any;
   sockaddr_in v4;
