@@ -21,18 +21,32 @@ PATIENT = ["--qp-timeout", "20"]
 IPV6 = ["--gid-index", "1"]
 DISSECTOR = Path(__file__).resolve().parents[2] / "tools/wireshark/mrc.lua"
 
-# Prints the first frames that come in on an interface for UDP port 4791, as a switch would see them.
+# Prints the first frames on an interface for UDP port 4791 that have one of the opcodes.
 SNIFF = """
 import socket, sys
 tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
 tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
 tap.bind((sys.argv[1], 3))
 print("ready", flush=True)
-for _ in range(300):
-    while b"\\x12\\xb7" not in ((frame := tap.recv(10000))[36:38], frame[56:58]):
-        pass
-    print(frame.hex())
+count, *opcodes = map(int, sys.argv[2:])
+while count:
+    frame = tap.recv(10000)
+    datagram = frame[54 if frame[14] >> 4 == 6 else 34:]
+    if datagram[2:4] == b"\\x12\\xb7" and datagram[8] in opcodes:
+        print(frame.hex())
+        count -= 1
 """
+
+
+@contextlib.contextmanager
+def sniffing(port, count, opcodes):
+    """Gives a list, which holds the frames after the block."""
+    argv = [*port.node.enter, sys.executable, "-c", SNIFF, port.name, str(count), *map(str, map(int, opcodes))]
+    with subprocess.Popen(["timeout", "60", *argv], stdout=subprocess.PIPE, text=True) as sniffer:
+        sniffer.stdout.readline()
+        yield (frames := [])
+        frames += [bytes.fromhex(line) for line in sniffer.stdout]
+    assert len(frames) == count
 
 
 @pytest.fixture
@@ -78,15 +92,10 @@ def test_writes_go_by_mrc_and_the_other_verbs_beside_it(fabric, run_pair, counte
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_the_icrc_is_right_for_the_headers_that_the_kernel_wrote(make_fabric, run_pair, ipv6, strict):
     fabric = make_fabric(router=True)
-    router = fabric.plane().ports[1]
-    argv = [*router.node.enter, sys.executable, "-c", SNIFF, router.name]
-    with subprocess.Popen(["timeout", "60", *argv], stdout=subprocess.PIPE, text=True) as sniffer:
-        sniffer.stdout.readline()
+    with sniffing(fabric.plane().ports[1], 300, mrc.Op) as frames:
         gid = IPV6 if ipv6 else []
         env = MRC | {"METAROCE_MRC_STRICT": strict}
         run_pair(fabric, ["ib_write_bw", "-n", 100, "-m", 256, *gid, *PATIENT], env=env)
-        frames = [bytes.fromhex(line) for line in sniffer.stdout]
-    assert len(frames) == 300
     ids, ports = set(), set()
     for frame in frames:
         assert frame[14] >> 4 == (6 if ipv6 else 4)
@@ -116,8 +125,17 @@ def test_one_qp_uses_every_path_and_leaves_a_dead_one(make_fabric, start_pair):
 @pytest.mark.parametrize("gid", [[], IPV6], ids=["IPv4", "IPv6"])
 def test_a_trimmed_packet_is_resent_at_once_and_retires_no_path(make_fabric, run_privileged, counters, gid):
     fabric = make_fabric(rate_mbps=200, trim_ms=0.2, queue_ms=50)
-    # A long timer, so that only a NACK can bring a resend.
-    run_privileged(fabric, ["ib_write_bw", "-n", 100, *gid], {"METAROCE_RTO_MIN": "200ms"})
+    with sniffing(fabric.plane().ports[0], 10, [mrc.Op.NACK]) as nacks:
+        # A long timer, so that only a NACK can bring a resend.
+        run_privileged(fabric, ["ib_write_bw", "-n", 100, *gid], {"METAROCE_RTO_MIN": "200ms"})
+    for frame in nacks:
+        datagram = frame[54 if gid else 34:]
+        source, destination, length, checksum = struct.unpack_from("!HHHH", datagram)
+        # UDP's header, the BTH, the METH, the RETH, the payload and the iCRC of the packet that was trimmed.
+        assert (len(datagram), length, checksum) == (44, 8 + 12 + 4 + 16 + 4096 + 4, 0)
+        addresses = (frame[22:38], frame[38:54]) if gid else (frame[26:30], frame[30:34])
+        ends = zip(addresses, (source, destination))
+        assert datagram[-4:] == mrc.icrc(datagram[8:-4], *ends, udp_length=length)
     assert counters("mrc_trimmed") >= counters("mrc_nacks_received") >= 10
     assert counters("mrc_entropies_retired") == 0
 

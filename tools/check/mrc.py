@@ -80,14 +80,17 @@ def decode(packet: bytes) -> tuple[Fields, bytes]:
     return fields, rest[:len(rest) - fields["pad"]]
 
 
-def icrc(packet: bytes, source: tuple[str, int], destination: tuple[str, int], ip_id: int = 0) -> bytes:
-    """RoCEv2's. Each end is an address and a port. IPv4 packets are taken to have DF set."""
+def icrc(
+    packet: bytes, source: tuple[str, int], destination: tuple[str, int], ip_id: int = 0, udp_length: int = 0
+) -> bytes:
+    """RoCEv2's. Each end is an address and a port. IPv4 packets are taken to have DF set. `udp_length` is
+    for a UDP header that claims more than there is."""
     length = 8 + len(packet) + 4
     addresses = b"".join(ipaddress.ip_address(end[0]).packed for end in (source, destination))
     if len(addresses) == 8:
         ip = struct.pack("!BBHHHBBH", 0x45, 0xFF, 20 + length, ip_id, 0x4000, 0xFF, 17, 0xFFFF)
     else:
         ip = struct.pack("!IHBB", 0x6FFFFFFF, length, 17, 0xFF)
-    udp = struct.pack("!HHHH", source[1], destination[1], length, 0xFFFF)
+    udp = struct.pack("!HHHH", source[1], destination[1], udp_length or length, 0xFFFF)
     covered = b"\xff" * 8 + ip + addresses + udp + packet[:4] + b"\xff" + packet[5:]
     return zlib.crc32(covered).to_bytes(4, "little")

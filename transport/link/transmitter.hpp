@@ -27,7 +27,6 @@ struct Batch {
   wire::Bytes bytes;
   size_t stride = 0;
   std::chrono::nanoseconds waited{0};  // On this host, before it was read.
-  size_t claimed_size = 0;  // Not 0: it is one packet, and its UDP header gives it this size, perhaps more.
 };
 
 // What the packets of a batch have in common.

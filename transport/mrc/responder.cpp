@@ -10,6 +10,7 @@ namespace {
 constexpr uint64_t tail_size = 512;
 // §7.5.2
 constexpr uint32_t sack_threshold = 16 << 10, least_counted_size = 1 << 10;
+constexpr uint16_t udp_length_of_nack = 8 + 12 + 20 + 4;
 // How long an immediate with no receive waits to learn whether the peer is one of ours.
 constexpr Duration wait_for_terms = std::chrono::milliseconds(200);
 
@@ -277,10 +278,10 @@ void Responder::send_due_sack(Output& output) {
   unreported_bytes_ = 0;
 }
 
-// A UDP socket does not show the flow label.
+// §7.5.2.1
 Reflection Responder::reflect(std::optional<uint16_t> timestamp) const {
-  return {route_.entropy, static_cast<uint16_t>(context_.peer), static_cast<uint16_t>(context_.number),
-          timestamp.value_or(0)};
+  return {uint32_t{route_.flow_label} << 16 | route_.entropy, static_cast<uint16_t>(context_.peer),
+          static_cast<uint16_t>(context_.number), timestamp.value_or(0)};
 }
 
 wire::Route Responder::way_back() const {
@@ -308,7 +309,11 @@ void Responder::send_nack(const Bth& bth, const Write& write, Nack::Reason reaso
   Bth answer = context_.bth(bth.psn);
   answer.is_resent = bth.is_resent;
   ++context_.counters.mrc_nacks_sent;
-  send(output, way_back(), answer, Nack{reflect(write.timestamp), reason, bth.psn});
+  wire::Route route = way_back();
+  // §7.5.5.6. Only a link that sees trimmed packets can send such a length.
+  if (context_.trimming.is_used && route_.udp_length > udp_length_of_nack)
+    route.udp_length = route_.udp_length;
+  send(output, route, answer, Nack{reflect(write.timestamp), reason, bth.psn});
 }
 
 void Responder::serve(Output& output) {

@@ -52,12 +52,13 @@ std::unique_ptr<link::Link> MrcPort::make_link() {
   std::unique_ptr<link::Link> link = std::make_unique<link::UdpLink>(
       slot_, port, settings_.source_ports,
       settings_.mrc_strict ? link::Headers::no_checksums : link::Headers::known_ids);
+  link::show_flow_labels(slot_.socket);
   descriptors_.push_back(link->descriptor());
   // An end that cannot see trimmed packets takes it that its peers cannot either.
   if (os::Fd socket = settings_.mrc_trimming ? link::open_trimmed_socket(port, slot_.index) : os::Fd()) {
     trimming_.is_used = true;
     descriptors_.push_back(socket.get());
-    link = std::make_unique<link::TrimmedLink>(std::move(link), std::move(socket));
+    link = std::make_unique<link::TrimmedLink>(std::move(link), std::move(socket), port);
   }
   if (settings_.mrc_paths.empty()) return link;
   auto routed = std::make_unique<link::Srv6Link>(std::move(link), link::Srv6Paths(settings_.mrc_paths), port,

@@ -17,7 +17,7 @@ constexpr uint8_t udp = 17;
 
 // The CRC of all up to the end of the BTH, with ones in the fields that may change on the way.
 uint32_t crc_to_bth(const wire::Address& from, const wire::Address& to, uint16_t from_port, uint16_t to_port,
-                    uint16_t id, wire::Bytes packet, size_t claimed_size = 0) {
+                    uint16_t id, wire::Bytes packet, uint16_t claimed_length) {
   std::array<std::byte, lead_size + v6_size + udp_size + bth_size> bytes;
   bytes.fill(std::byte{0xFF});
   const auto ip = std::span(bytes).subspan(lead_size);
@@ -42,7 +42,7 @@ uint32_t crc_to_bth(const wire::Address& from, const wire::Address& to, uint16_t
   const auto datagram = ip.subspan(ip_size);
   wire::store(datagram, 0, from_port);
   wire::store(datagram, 2, to_port);
-  wire::store<uint16_t>(datagram, 4, claimed_size != 0 ? udp_size + claimed_size : udp_length);
+  wire::store(datagram, 4, claimed_length != 0 ? claimed_length : udp_length);
   std::memcpy(&datagram[udp_size], packet.data(), bth_size);
   datagram[udp_size + 4] = std::byte{0xFF};
   return mcrc(std::span(bytes).first(lead_size + ip_size + udp_size + bth_size));
@@ -88,7 +88,8 @@ link::Buffer Icrc::take(const link::Destination& to, size_t stride) {
 
 uint32_t Icrc::crc_of_headers(wire::Bytes packet) const {
   const size_t id = options_.counts_ids ? (packet.data() - start_) / stride_ : 0;
-  return crc_to_bth(route_.path.local, route_.path.remote, route_.entropy, options_.udp_port, id, packet);
+  return crc_to_bth(route_.path.local, route_.path.remote, route_.entropy, options_.udp_port, id, packet,
+                    route_.udp_length);
 }
 
 void Icrc::seal(std::span<std::byte> packet) { protection::seal(rest_of(packet), crc_of_headers(packet)); }
@@ -122,7 +123,7 @@ std::span<const wire::Bytes> Icrc::open(const link::Batch& batch, core::Counters
     }
     const wire::Bytes packet = sealed.first(sealed.size() - icrc_size);
     const uint32_t headers = crc_to_bth(path.remote, path.local, batch.route.entropy, options_.udp_port,
-                                        count, packet, batch.claimed_size);
+                                        count, packet, batch.route.udp_length);
     uint32_t given = 0;
     std::memcpy(&given, &sealed[packet.size()], icrc_size);
     const uint32_t difference = le32toh(given) ^ mcrc(packet.subspan(bth_size), headers);

@@ -58,6 +58,10 @@ struct Route {
   uint16_t entropy = 0;
   uint8_t dscp = 0;
   Ecn ecn = Ecn::ect0;
+  uint16_t flow_label = 0;  // The low 16 bits of IPv6's, in a packet received at MRC's port.
+  // Not 0: the UDP header says this, which is more than there is. So it is with a trimmed packet and its
+  // NACK.
+  uint16_t udp_length = 0;
 
   bool operator==(const Route&) const = default;
 };

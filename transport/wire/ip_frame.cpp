@@ -67,6 +67,7 @@ std::optional<size_t> read_v6(Bytes& rest, IpPacket& packet) {
   packet.header.protocol = ip.ip6_nxt;
   packet.header.traffic_class = ntohl(ip.ip6_flow) >> 20;
   packet.header.hop_limit = ip.ip6_hlim;
+  packet.header.flow_label = ntohl(ip.ip6_flow);
   return ntohs(ip.ip6_plen);
 }
 
@@ -104,7 +105,7 @@ std::span<std::byte> write_ip_header(std::span<std::byte> frame, const IpHeader&
     put(frame, ip);
   } else {
     ip6_hdr ip{};
-    ip.ip6_flow = htonl(6U << 28 | header.traffic_class << 20);
+    ip.ip6_flow = htonl(6U << 28 | header.traffic_class << 20 | header.flow_label);
     ip.ip6_plen = htons(frame.size() - sizeof ip);
     ip.ip6_nxt = header.protocol;
     ip.ip6_hlim = header.hop_limit;
@@ -131,12 +132,13 @@ std::optional<IpPacket> read_ip_header(Bytes frame) {
 void write_udp_headers(std::span<std::byte> frame, const Route& route, uint16_t port, Checksums checksums,
                        const Mac& source, const Mac& destination) {
   const auto traffic_class = static_cast<uint8_t>(route.dscp << 2 | static_cast<int>(route.ecn));
-  const IpHeader ip{source, destination, route.path.local, route.path.remote, IPPROTO_UDP, traffic_class};
+  IpHeader ip{source, destination, route.path.local, route.path.remote, IPPROTO_UDP, traffic_class};
+  ip.flow_label = route.flow_label;
   auto datagram = write_ip_header(frame, ip, checksums != Checksums::offloaded);
   udphdr udp{};
   udp.source = htons(route.entropy);
   udp.dest = htons(port);
-  udp.len = htons(datagram.size());
+  udp.len = htons(route.udp_length != 0 ? route.udp_length : datagram.size());
   if (checksums != Checksums::ip) udp.check = ip.pseudo_sum(datagram.size());
   if (checksums == Checksums::both) {
     udp.check = checksum(datagram.subspan(sizeof udp), static_cast<uint16_t>(~checksum(bytes_of(udp))));

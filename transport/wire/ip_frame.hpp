@@ -24,6 +24,7 @@ struct IpHeader {
   uint8_t protocol = 0;
   uint8_t traffic_class = 0;
   uint8_t hop_limit = 64;
+  uint16_t flow_label = 0;  // As in Route.
 
   // The part of a UDP or ICMPv6 checksum that covers this header.
   uint16_t pseudo_sum(size_t payload_size) const;

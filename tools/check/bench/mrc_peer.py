@@ -59,7 +59,7 @@ class MrcPeer:
         return self._wire.source_port(Route(self._path, port))
 
     def send(self, op: Op, payload: bytes = b"", port: int = 0, tclass: int = ECT0, damage: int | None = None,
-             cut: int | None = None, **fields: int) -> None:
+             cut: int | None = None, flow_label: int = 0, **fields: int) -> None:
         """`damage` is a byte to change after sealing. `cut` keeps so many bytes, as a switch that trims."""
         fields = {"op": op, "pkey": 0xFFFF, "qp": self.qp.number, **fields}
         self._trace.note("peer", _spell(fields, payload))
@@ -69,7 +69,7 @@ class MrcPeer:
         sealed = bytearray(packet + mrc.icrc(packet, next(ends), next(ends)))
         if damage is not None:
             sealed[damage] ^= 1
-        self._wire.send(bytes(sealed[:cut]), Route(self._path, port, tclass, checksum=False))
+        self._wire.send(bytes(sealed[:cut]), Route(self._path, port, tclass, False, flow_label))
 
     def write(
         self, psn: int, data: bytes = b"data", offset: int = 0, op: Op = Op.ONLY, **fields: int

@@ -14,7 +14,7 @@ from ..packet import ECT0, Envelope
 
 # Linux's, which Python does not name.
 SO_NO_CHECK, SO_TIMESTAMPNS, SO_RXQ_OVFL, UDP_NO_CHECK6_TX = 11, 35, 40, 101
-UDP_NO_CHECK6_RX, IP_MTU_DISCOVER, IP_PMTUDISC_DO = 102, 10, 2
+UDP_NO_CHECK6_RX, IP_MTU_DISCOVER, IP_PMTUDISC_DO, IPV6_FLOWINFO = 102, 10, 2, 11
 
 SOURCE_PORTS = 4
 SOCKETS_PER_PATH = 1 + SOURCE_PORTS
@@ -39,6 +39,7 @@ class Route(NamedTuple):
     port: int = 0  # Which of its source ports.
     ecn: int = ECT0
     checksum: bool = True
+    flow_label: int = 0  # Of IPv6. 0: the kernel chooses.
 
 
 def udp_socket(family: socket.AddressFamily) -> socket.socket:
@@ -94,9 +95,10 @@ class Wire:
             no_checksum = socket.IPPROTO_UDP, UDP_NO_CHECK6_TX
             traffic_class = socket.IPPROTO_IPV6, socket.IPV6_TCLASS
         sender.setsockopt(*no_checksum, not route.checksum)
-        sender.sendmsg(
-            [datagram], [(*traffic_class, struct.pack("i", route.ecn))], 0, (path.device, self.udp_port)
-        )
+        notes = [(*traffic_class, struct.pack("i", route.ecn))]
+        if route.flow_label:
+            notes.append((socket.IPPROTO_IPV6, IPV6_FLOWINFO, struct.pack("!I", route.flow_label)))
+        sender.sendmsg([datagram], notes, 0, (path.device, self.udp_port))
 
     def receive(self, timeout: float) -> list[tuple[bytes, Envelope]]:
         """What has arrived, or the first to arrive within `timeout` seconds."""

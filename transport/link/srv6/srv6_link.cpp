@@ -60,45 +60,29 @@ void write_srh(std::span<std::byte> header, const wire::Address& first, const wi
 
 Srv6Link::Srv6Link(std::unique_ptr<Link> inner, Srv6Paths paths, uint16_t port, unsigned slot)
     : SideLink(std::move(inner), open_tunnel_socket(port, slot),
-               ethernet + ipv6 + wire::udp_header_size + largest_packet),
-      paths_(std::move(paths)),
-      port_(port) {}
+               ethernet + ipv6 + wire::udp_header_size + largest_packet, port),
+      paths_(std::move(paths)) {}
 
-// One packet at a time, in a frame with room for both sets of headers.
 Buffer Srv6Link::take(const Destination& to, size_t stride) {
-  if (paths_.to(to.route.path.remote).empty()) return LinkWrapper::take(to, stride);
-  return {std::span(frame_).subspan(headroom, stride)};
+  return paths_.to(to.route.path.remote).empty() ? LinkWrapper::take(to, stride) : take_raw(stride);
 }
 
 void Srv6Link::send(const Batch& batch) {
-  if (batch.bytes.data() != &frame_[headroom]) return LinkWrapper::send(batch);
-  wire::Route route = batch.route;
+  if (!is_raw(batch)) return LinkWrapper::send(batch);
+  const wire::Route& route = batch.route;
   const auto paths = paths_.to(route.path.remote);
   const auto& [first, second] = paths[route.entropy % paths.size()];
-  route.entropy = source_port(route.entropy);
 
-  // Each of these frames starts with an Ethernet header, which the next covers or the socket is not given.
-  const auto frame = std::span(frame_).first(headroom + batch.bytes.size());
-  const size_t inner = ipv6 + wire::udp_header_size + batch.bytes.size();
-  const size_t outer = ipv6 + (second ? srh : 0) + inner;
-  wire::write_udp_headers(frame.last(ethernet + inner), route, port_, wire::Checksums::ip);
+  // Each frame starts with an Ethernet header, which the next covers or the socket is not given.
+  const auto frame = add_headers(batch);
+  const size_t outer = ipv6 + (second ? srh : 0) + ipv6 + wire::udp_header_size + batch.bytes.size();
   const auto payload = wire::write_ip_header(
       frame.last(ethernet + outer), {.source = route.path.local,
                                      .destination = first,
                                      .protocol = second ? uint8_t{IPPROTO_ROUTING} : uint8_t{IPPROTO_IPV6},
                                      .traffic_class = static_cast<uint8_t>(traffic_class_of(route))});
   if (second) write_srh(payload, first, *second);
-
-  const SocketAddress to = SocketAddress::of(first, 0);
-  ++counters_.tx_calls;
-  if (syscall(SYS_sendto, side_descriptor(), frame.last(outer).data(), outer, MSG_DONTWAIT, &to, to.size()) >=
-      0) {
-    ++counters_.tx_packets;
-    counters_.tx_bytes += batch.bytes.size();
-  } else {
-    ++counters_.tx_dropped;
-    counters_.tx_too_large += errno == EMSGSIZE ? 1 : 0;
-  }
+  send_raw(side_descriptor(), frame.last(outer), SocketAddress::of(first, 0), batch);
 }
 
 // The socket gives what is inside the outer header. Switches mark and trim by that header.

@@ -16,13 +16,9 @@ class Srv6Link final : public SideLink {
   void send(const Batch& batch) override;
 
  private:
-  static constexpr size_t headroom = 192;
-
   bool read(std::span<std::byte> buffer, std::optional<Batch>& batch) override;
 
   const Srv6Paths paths_;
-  const uint16_t port_;
-  std::vector<std::byte> frame_ = std::vector<std::byte>(headroom + largest_packet);
 };
 
 }  // namespace metaroce::link

@@ -1,14 +1,21 @@
 #include "transport/link/udp/side_link.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <array>
+#include <cerrno>
 
 #include "transport/wire/big_endian.hpp"
 #include "transport/wire/ip_frame.hpp"
 
 namespace metaroce::link {
 
-SideLink::SideLink(std::unique_ptr<Link> inner, os::Fd socket, size_t frame_size)
-    : LinkWrapper(std::move(inner)), socket_(std::move(socket)), frames_(max_frames * frame_size) {}
+SideLink::SideLink(std::unique_ptr<Link> inner, os::Fd socket, size_t frame_size, uint16_t port)
+    : LinkWrapper(std::move(inner)),
+      socket_(std::move(socket)),
+      port_(port),
+      frames_(max_frames * frame_size) {}
 
 std::span<const Batch> SideLink::receive() {
   batches_.clear();
@@ -39,15 +46,37 @@ std::optional<Batch> SideLink::unframe(wire::Bytes frame, int interface) {
   }
   const wire::IpHeader& header = packet->header;
   const wire::Bytes bytes = packet->payload.subspan(wire::udp_header_size);
+  const auto length = wire::load<uint16_t>(packet->payload, 4);
   ++counters_.rx_packets;
   counters_.rx_bytes += bytes.size();
   return Batch{.route = {.path = {header.destination, header.source, owner->index},
                          .entropy = wire::load<uint16_t>(packet->payload, 0),
                          .dscp = static_cast<uint8_t>(header.traffic_class >> 2),
-                         .ecn = static_cast<wire::Ecn>(header.traffic_class & 3)},
+                         .ecn = static_cast<wire::Ecn>(header.traffic_class & 3),
+                         .flow_label = header.flow_label,
+                         .udp_length = length > packet->payload.size() ? length : uint16_t{0}},
                .bytes = bytes,
-               .stride = bytes.size(),
-               .claimed_size = wire::load<uint16_t>(packet->payload, 4) - wire::udp_header_size};
+               .stride = bytes.size()};
+}
+
+std::span<std::byte> SideLink::add_headers(const Batch& batch) {
+  wire::Route route = batch.route;
+  route.entropy = source_port(route.entropy);
+  const auto frame = std::span(outgoing_).first(headroom + batch.bytes.size());
+  wire::write_udp_headers(frame.last(wire::udp_headers_size(route.path.remote) + batch.bytes.size()), route,
+                          port_, wire::Checksums::ip);
+  return frame;
+}
+
+void SideLink::send_raw(int socket, wire::Bytes ip_packet, const SocketAddress& to, const Batch& batch) {
+  ++counters_.tx_calls;
+  if (syscall(SYS_sendto, socket, ip_packet.data(), ip_packet.size(), MSG_DONTWAIT, &to, to.size()) >= 0) {
+    ++counters_.tx_packets;
+    counters_.tx_bytes += batch.bytes.size();
+  } else {
+    ++counters_.tx_dropped;
+    counters_.tx_too_large += errno == EMSGSIZE ? 1 : 0;
+  }
 }
 
 void SideLink::set_snapshot(const std::shared_ptr<const netdev::Snapshot>& snapshot) {

@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <tuple>
+
 #include "transport/link/udp/steering.hpp"
 #include "transport/os/filter.hpp"
 #include "transport/os/system.hpp"
@@ -42,6 +44,12 @@ void add_family(std::vector<sock_filter>& program, bool is_v4, uint16_t port, un
   }
 }
 
+os::Fd open_raw_socket(int family) {
+  os::Fd socket = os::open_socket(family, SOCK_RAW | SOCK_NONBLOCK, IPPROTO_RAW);
+  refuse_to_receive(socket.get());
+  return socket;
+}
+
 }  // namespace
 
 os::Fd open_trimmed_socket(uint16_t port, unsigned slot) {
@@ -58,6 +66,27 @@ os::Fd open_trimmed_socket(uint16_t port, unsigned slot) {
     return {};
   }
   return socket;
+}
+
+TrimmedLink::TrimmedLink(std::unique_ptr<Link> inner, os::Fd socket, uint16_t port)
+    : SideLink(std::move(inner), std::move(socket), frame_size, port),
+      raw_v4_(open_raw_socket(AF_INET)),
+      raw_v6_(open_raw_socket(AF_INET6)) {}
+
+Buffer TrimmedLink::take(const Destination& to, size_t stride) {
+  return to.route.udp_length == 0 ? LinkWrapper::take(to, stride) : take_raw(stride);
+}
+
+void TrimmedLink::send(const Batch& batch) {
+  if (!is_raw(batch)) return LinkWrapper::send(batch);
+  const wire::Path& path = batch.route.path;
+  const int socket = (path.remote.is_v4() ? raw_v4_ : raw_v6_).get();
+  // The kernel routes by the socket's source, not by the header's. A raw socket can be bound again.
+  os::set_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, snapshot().forced_exit(path));
+  const SocketAddress from = SocketAddress::of(path.local, 0, path.interface);
+  std::ignore = bind(socket, &from.any, from.size());
+  const size_t size = wire::ip_header_size(path.remote) + wire::udp_header_size + batch.bytes.size();
+  send_raw(socket, add_headers(batch).last(size), SocketAddress::of(path.remote, 0, path.interface), batch);
 }
 
 bool TrimmedLink::read(std::span<std::byte> buffer, std::optional<Batch>& batch) {

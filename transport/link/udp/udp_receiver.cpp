@@ -1,5 +1,6 @@
 #include "transport/link/udp/udp_receiver.hpp"
 
+#include <linux/in6.h>
 #include <linux/sock_diag.h>
 #include <netinet/udp.h>
 #include <sys/syscall.h>
@@ -63,6 +64,8 @@ void apply(const cmsghdr& control, Batch& batch, std::chrono::nanoseconds now) {
     batch.stride = read_as<int>(value);
   } else if (is(IPPROTO_IPV6, IPV6_TCLASS)) {
     set_traffic_class(batch.route, read_as<int>(value));
+  } else if (is(IPPROTO_IPV6, IPV6_FLOWINFO)) {
+    batch.route.flow_label = ntohl(read_as<uint32_t>(value));
   } else if (is(IPPROTO_IP, IP_PKTINFO)) {
     const auto destination = read_as<in_pktinfo>(value);
     batch.route.path.local = wire::Address::from_v4(&destination.ipi_addr);

@@ -36,6 +36,8 @@ bool bind_port(int socket, uint16_t port);
 uint16_t bound_port(int socket);
 // Makes it fit to share a port, and to receive whole batches with their routes.
 void prepare_to_receive(int socket);
+// Adds IPv6's flow label to those routes.
+void show_flow_labels(int socket);
 // Makes it drop all that arrives.
 void refuse_to_receive(int socket);
 

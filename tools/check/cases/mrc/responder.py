@@ -115,6 +115,18 @@ def reflection(bench: Bench) -> None:
     peer.qp.memory.holds(0, b"data")
 
 
+@case("7.5.2.1", MRC)
+def flow_label(bench: Bench) -> None:
+    """SACKs and NACKs repeat the low 16 bits of IPv6's flow label. Over IPv4 that field is 0."""
+    for ipv6, label in (True, 0xABCDE), (False, 0):
+        peer = bench.connect_mrc(ipv6=ipv6)
+        entropy = (label & 0xFFFF) << 16 | peer.source_port()
+        peer.write(0, pattern(64), tclass=TRIMMED_DSCP << 2, cut=40, flow_label=label)
+        peer.take(Op.NACK).has(entropy=entropy)
+        peer.write(0, pattern(64), rtx=1, flow_label=label)
+        peer.take(Op.SACK).has(entropy=entropy)
+
+
 @case("7.4.6", MRC)
 def reliability_probe(bench: Bench) -> None:
     """A probe takes no PSN, and gets a SACK with its ID."""
