@@ -82,6 +82,30 @@ TEST_CASE("four slow ECMP paths are all found, equal or with one longer") {
   CHECK(lab.measure(2s).sum() > 0.85 * 400);
 }
 
+TEST_CASE("drains leave a slow link idle for less than 5% of the time") {
+  const uint64_t mbps = GENERATE(20, 50, 100);
+  const uint32_t depth = GENERATE(2, 128);
+  CAPTURE(mbps, depth);
+  // It has no burst, with which it could make up for a pause.
+  Lab lab(star(2, {.mbps = mbps, .delay = 200us, .queue = 400ms}));
+  lab.flood(1, 0, 64 << 10, depth);
+  lab.run(1s);
+  CHECK(lab.measure(10s).sum() > 0.95 * static_cast<double>(mbps));
+}
+
+TEST_CASE("a newcomer to a slow link gets its share, and the queue stays short") {
+  const uint64_t mbps = GENERATE(20, 100);
+  const Duration joins_at = GENERATE(2000ms, 2300ms, 2700ms);
+  CAPTURE(mbps, joins_at.count());
+  Lab lab(star(3, {.mbps = mbps, .delay = 200us, .queue = 400ms}));
+  lab.flood(1, 0, 64 << 10);
+  lab.run(joins_at);
+  lab.flood(2, 0, 64 << 10);
+  lab.run(1500ms);
+  CHECK(lab.measure(2s).fairness() > 0.95);
+  CHECK(lab.fabric.down(0).backlog(lab.fabric.clock.now()) < 2ms + time_to_send(10 * 4096, mbps));
+}
+
 TEST_CASE("a QP regains its rate within 30 round trips of a jump to 120 ms") {
   const Duration before = GENERATE(500ms, 570ms, 1040ms);
   Lab lab(star(2, shaped(200)));
@@ -118,7 +142,7 @@ TEST_CASE("when a plane dies under a thousand QPs, one finding serves them all")
 }
 
 TEST_CASE("a QP does not stall for long when one of four ECMP paths dies") {
-  const uint64_t seed = GENERATE(range(1, 13));
+  const uint64_t seed = GENERATE(range(1, 17));
   CAPTURE(seed);
   Lab lab(ecmp(4, shaped(400)), software, seed);
   lab.flood(1, 0, 64 << 10);

@@ -101,11 +101,14 @@ Duration Sender::timeout(const Flow& flow) const {
   Duration timeout =
       std::clamp(3 * profile.default_rtt, std::min(profile.rto_min, profile.rto_max), profile.rto_max);
   if (rtt_.is_known()) {
+    timeout = flow.rtt.timeout(profile);
+    // A new path may be the longest of all, but the jitter of the last one says nothing about it.
+    if (flow.is_untried && controller_.is_present()) {
+      const Duration longest = std::max(slowest_, flow.rtt.smoothed) * 5 / 4;
+      timeout = flow.timeouts == 0 ? longest : std::min(timeout, longest);
+    }
     // A flow that is seldom used learns late of a queue that the whole QP has seen.
-    timeout = std::max(flow.rtt.timeout(profile), rtt_.timeout(profile));
-    // Its path may be the longest of all.
-    if (flow.is_untried && flow.timeouts == 0 && controller_.is_present())
-      timeout = std::max(timeout, slowest_ * 5 / 4);
+    timeout = std::max(timeout, rtt_.timeout(profile));
   } else if (patience() != Duration::zero()) {
     timeout = std::min(timeout, patience());
   }

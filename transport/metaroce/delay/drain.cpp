@@ -71,6 +71,13 @@ void Round::start_drain(Drain drain) {
     smallest->window = 0;
 }
 
+// Once the queue is gone, a little less than the link's rate keeps it away. Any less would be idle time.
+void Round::limit_idling() {
+  const bool has_emptied = least_base_ != unknown && least_queue_ <= static_cast<double>(tolerance());
+  if (state_.drain == Drain::shallow && state_.steady_drains == 3 && state_.eased_rate != 0 && has_emptied)
+    state_.eased_rate = std::max<float>(state_.eased_rate, 0.875 * 8e9 * qp_.mtu * state_.recent_rate);
+}
+
 // A path with no queue has the same delay however little is sent. If a shallow drain and a deep one disagree,
 // other traffic keeps a queue there.
 void Round::judge_drain() {
@@ -82,7 +89,7 @@ void Round::judge_drain() {
     last_excess = std::min(last_excess, state.last_drained - state.base);
     fall = std::max(fall, state.last_drained - state.drained);
   });
-  const auto tolerance = static_cast<int64_t>(static_cast<double>(qp_.delay_target_ns) / 4 + rtt_ / 256);
+  const int64_t tolerance = this->tolerance();
   const Drain drain = std::exchange(state_.drain, Drain::none);
   const bool is_other_depth = std::exchange(state_.last_drain, drain) != drain;
   const bool has_emptied = excess <= tolerance;

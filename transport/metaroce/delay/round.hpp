@@ -81,6 +81,7 @@ class Round {
     measure();
     const bool is_congested = answer_loss() || qp_.events.marked != 0;
     keep_path_full();
+    if (is_eased()) limit_idling();
     if (state_.drain != Drain::none && qp_.now_ns >= state_.judge_at) judge_drain();
     if (state_.drain == Drain::none) consider_drain();
     set_flows(is_congested);
@@ -132,6 +133,10 @@ class Round {
   double queue_to_drain() const {
     return state_.steady_drains < 3 && is_near() ? rtt_ : std::min(limit(), rtt_);
   }
+  // Delays that differ by no more are the same.
+  int64_t tolerance() const {
+    return static_cast<int64_t>(static_cast<double>(qp_.delay_target_ns) / 4 + rtt_ / 256);
+  }
   bool is_near() const { return longest_rtt_ < least_period / 8.0; }
   // Long enough to empty the queue, and then for every flow to send.
   double drain_span() const {
@@ -144,6 +149,7 @@ class Round {
   void keep_path_full();
   void consider_drain();
   void start_drain(Drain drain);
+  void limit_idling();
   void judge_drain();
   void renew_bases(Drain drain, bool has_emptied);
   void compete();
