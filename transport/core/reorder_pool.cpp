@@ -1,7 +1,8 @@
 #include "transport/core/reorder_pool.hpp"
 
-#include <algorithm>
 #include <new>
+
+#include "transport/wire/bytes.hpp"
 
 namespace metaroce::core {
 
@@ -11,7 +12,7 @@ bool HeldPackets::push(ReorderShare& share, uint32_t posn, std::span<const std::
   if (pool.used_ + size > pool.limit || share.used + size > pool.limit / 4) return false;
   auto* const packet = new (pool.blocks_.allocate(size, alignof(Packet)))
       Packet{nullptr, posn, static_cast<uint32_t>(payload.size())};
-  std::ranges::copy(payload, reinterpret_cast<std::byte*>(packet + 1));
+  wire::copy(payload, reinterpret_cast<std::byte*>(packet + 1));
   (empty() ? first_ : last_->next) = packet;
   last_ = packet;
   share_ = &share;

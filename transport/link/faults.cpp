@@ -72,7 +72,7 @@ class FaultyLink final : public LinkWrapper {
   bool has_room() const { return holding_ + 1 < held_.size(); }
 
   void pass(const Destination& to, wire::Bytes packet) {
-    std::ranges::copy(packet, batcher_.reserve(to, packet.size()).begin());
+    wire::copy(packet, batcher_.reserve(to, packet.size()).data());
     batcher_.commit();
   }
 

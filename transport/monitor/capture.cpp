@@ -75,7 +75,7 @@ class CapturingLink final : public link::LinkWrapper {
     const bool is_udp = framing() == wire::Framing::udp;
     const size_t start = is_udp ? wire::udp_headers_size(route.path.remote) : wire::header_size(framing());
     frame_.assign(start + payload.size(), std::byte{0});
-    std::ranges::copy(payload, &frame_[start]);
+    wire::copy(payload, &frame_[start]);
     if (is_udp) return wire::write_udp_headers(frame_, route, port_, wire::Checksums::both);
     wire::write_frame_header(framing(), route, frame_.data());
   }

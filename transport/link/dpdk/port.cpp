@@ -34,7 +34,7 @@ Port::Port(const Device& device, uint16_t udp_port, const Ingress& ingress, Coun
           [this](Neighbours::Bytes frame) {
             Mbuf buffer = allocate(frame.size());
             if (!buffer) return;
-            std::ranges::copy(frame, frame_of(*buffer).begin());
+            wire::copy(frame, frame_of(*buffer).data());
             send(std::move(buffer));
           }) {
   outgoing_.reserve(max_burst);

@@ -164,7 +164,7 @@ class MemoryLink final : public LinkWrapper {
   void send_beneath(const Batch& batch) {
     Batcher batcher(inner());
     batch.for_each([&](wire::Bytes packet) {
-      std::ranges::copy(packet, batcher.reserve({to_.route, to_.receiver}, packet.size()).begin());
+      wire::copy(packet, batcher.reserve({to_.route, to_.receiver}, packet.size()).data());
       batcher.commit();
     });
     batcher.flush();

@@ -321,7 +321,7 @@ void write(std::span<std::byte> packet, const Base& base, const Control& control
     out.u16((datagram.has_immediate ? 0x8000 : 0) | (datagram.solicited ? 0x4000 : 0));
     out.u16(control.payload.size());
   }
-  pad(packet, std::ranges::copy(control.payload, out.at).out);
+  pad(packet, copy(control.payload, out.at));
 }
 
 }  // namespace metaroce::wire
