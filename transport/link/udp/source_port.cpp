@@ -14,6 +14,8 @@ constexpr uint8_t lead_to_connect = 16, longest_lead = 64;
 
 }  // namespace
 
+SourcePort::SourcePort(os::Fd socket) : socket_(std::move(socket)), number_(bound_port(socket_.get())) {}
+
 bool SourcePort::use_for(const wire::Route& route, uint16_t port) {
   if (route.path != favourite_.path || route.dscp != favourite_.dscp || route.ecn != favourite_.ecn) {
     if (lead_ != 0) --lead_;

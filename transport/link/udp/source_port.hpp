@@ -11,10 +11,11 @@ namespace metaroce::link {
 class SourcePort {
  public:
   SourcePort() = default;
-  explicit SourcePort(os::Fd socket) : socket_(std::move(socket)) {}
+  explicit SourcePort(os::Fd socket);
 
   explicit operator bool() const { return static_cast<bool>(socket_); }
   int get() const { return socket_.get(); }
+  uint16_t number() const { return number_; }
   bool is_connected() const { return is_connected_; }
 
   // Counts a datagram. Returns whether it may go with no address and no traffic class.
@@ -31,6 +32,7 @@ class SourcePort {
   bool connect(uint16_t port);
 
   os::Fd socket_;
+  uint16_t number_ = 0;
   wire::Route favourite_;
   uint8_t lead_ = 0;  // Of the favourite's datagrams over all others.
   bool is_connected_ = false;

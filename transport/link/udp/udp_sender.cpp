@@ -81,6 +81,12 @@ void UdpSender::send(const Batch& batch) {
   }
 }
 
+uint16_t UdpSender::source_port(uint16_t entropy) {
+  const int socket = sources_.socket_for(entropy, bound_to_);
+  const SourcePort* const own = bound_to_ == 0 ? sources_.own(entropy) : nullptr;
+  return own != nullptr ? own->number() : bound_port(socket);
+}
+
 void UdpSender::forget_routes() {
   exits_.fill({});
   control_size_ = 0;

@@ -24,7 +24,7 @@ class UdpSender {
   void send(const Batch& batch);
   void arrived(uint32_t ticket, uint32_t packets) { pages_.arrived(ticket, packets); }
   bool trim() { return pages_.trim(); }
-  uint16_t source_port(uint16_t entropy) { return bound_port(sources_.socket_for(entropy, bound_to_)); }
+  uint16_t source_port(uint16_t entropy);
   // The snapshot has changed.
   void forget_routes();
 
