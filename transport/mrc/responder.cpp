@@ -8,8 +8,8 @@ namespace {
 
 // The end of a Write, which a program may poll. It is stored last, in rising order.
 constexpr uint64_t tail_size = 512;
-// §7.5.2
-constexpr uint32_t sack_threshold = 16 << 10, least_counted_size = 1 << 10;
+// §7.5.2. A sender of ours pays as much for a SACK as for data, and asks for one whenever it must pause.
+constexpr uint32_t sack_threshold = 16 << 10, sack_threshold_of_ours = 64 << 10, least_counted_size = 1 << 10;
 constexpr uint16_t udp_length_of_nack = 8 + 12 + 20 + 4;
 // How long an immediate with no receive waits to learn whether the peer is one of ours.
 constexpr Duration wait_for_terms = std::chrono::milliseconds(200);
@@ -243,24 +243,20 @@ void Responder::receive(const Bth& bth, const Probe& probe, const wire::Route& r
 
 // §7.5.2
 void Responder::note(const Bth& bth, const Write& write, Output& output) {
-  if (std::cmp_greater_equal(bth.psn - expected_, gapless_)) {
-    auto [low, high] = unreported_.value_or(std::pair(bth.psn, bth.psn));
-    if (bth.psn - low < 0) low = bth.psn;
-    if (bth.psn - high > 0) high = bth.psn;
-    if (high - low >= sack_span) {
-      owes_sack_ = true;
-      send_due_sack(output);
-      low = high = bth.psn;
-    }
-    unreported_ = {low, high};
+  if (std::cmp_greater_equal(bth.psn - expected_, gapless_) && !unreported_.add(bth.psn)) {
+    owes_sack_ = true;
+    send_due_sack(output);
+    unreported_.add(bth.psn);
   }
   trigger_ = bth;
   timestamp_ = write.timestamp;
   unreported_bytes_ += std::max<uint32_t>(write.payload.size(), least_counted_size);
   const bool is_gapless = gapless_ == arrived_;
+  const bool is_ours = context_.terms.peer == Terms::Peer::ours;
   if (bth.is_resent && is_gapless) has_seen_trim_ = false;
   owes_sack_ |= bth.ack_request || bth.is_resent || has_seen_trim_ || route_.ecn == wire::Ecn::congestion ||
-                unreported_bytes_ >= sack_threshold || (is_gapless && owes_sack_when_gapless_);
+                unreported_bytes_ >= (is_ours ? sack_threshold_of_ours : sack_threshold) ||
+                (is_gapless && owes_sack_when_gapless_);
   owes_sack_when_gapless_ = !is_gapless && (owes_sack_when_gapless_ || bth.ack_request);
   owes_ack_ |= bth.ack_request && is_gapless;
   // Or a later packet would become the trigger, and the sender would not learn which copy this was.
@@ -270,11 +266,16 @@ void Responder::note(const Bth& bth, const Write& write, Output& output) {
 void Responder::send_due_sack(Output& output) {
   if (!std::exchange(owes_sack_, false)) return;
   const int32_t offset = trigger_.psn - (expected_ + gapless_ - 1);
-  const Psn highest = expected_ + slots_.size() - 1;
-  send_sack({.reflection = reflect(timestamp_),
-             .trigger_offset = static_cast<int16_t>(std::max(offset, INT16_MIN))},
-            unreported_ ? unreported_->second : highest, trigger_.is_resent, output);
-  unreported_.reset();
+  const Sack sack{.reflection = reflect(timestamp_),
+                  .trigger_offset = static_cast<int16_t>(std::max(offset, INT16_MIN))};
+  bool is_sent = false;
+  for (const auto& [low, high] : unreported_.ranges()) {
+    if (std::cmp_less(high - expected_, gapless_)) continue;
+    send_sack(sack, high, trigger_.is_resent, output);
+    is_sent = true;
+  }
+  if (!is_sent) send_sack(sack, expected_ + slots_.size() - 1, trigger_.is_resent, output);
+  unreported_.clear();
   unreported_bytes_ = 0;
 }
 

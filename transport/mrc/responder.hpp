@@ -6,6 +6,7 @@
 
 #include "transport/core/ring.hpp"
 #include "transport/mrc/context.hpp"
+#include "transport/mrc/unreported.hpp"
 
 namespace metaroce::mrc {
 
@@ -96,7 +97,7 @@ class Responder {
   // What the next SACK is to tell.
   Bth trigger_;
   std::optional<uint16_t> timestamp_;
-  std::optional<std::pair<Psn, Psn>> unreported_;  // The lowest and the highest that have come early.
+  Unreported unreported_;
   uint32_t unreported_bytes_ = 0;
   bool has_seen_trim_ = false;  // So the packet that asked for an ack may not come.
   bool owes_sack_ = false;
