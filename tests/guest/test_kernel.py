@@ -12,6 +12,15 @@ END_TO_END = ["rdma_core_suite", "verbs_programs", "rdma_cm", "serve", "perftest
 pytestmark = pytest.mark.long
 
 
+@pytest.fixture
+def run_tests(guest, built):
+    def run(name, *options):
+        tests = ["python3", "-m", "pytest", "-q", "-pno:cacheprovider", f"{ROOT}/tests/e2e/test_{name}.py"]
+        return guest.run(shlex.join(["env", f"METAROCE_BUILD={built}", *tests, *options]), timeout=3600)
+
+    return run
+
+
 @pytest.mark.parametrize("name", UNIT_TESTS)
 def test_unit_tests(guest, built, name):
     options = ["--test-dir", str(built), "--output-on-failure", "--no-tests=error", "-R", f"^{name}"]
@@ -19,13 +28,10 @@ def test_unit_tests(guest, built, name):
 
 
 @pytest.mark.parametrize("name", END_TO_END)
-def test_end_to_end(guest, built, name):
-    tests = ["python3", "-m", "pytest", "-q", "-pno:cacheprovider", f"{ROOT}/tests/e2e/test_{name}.py"]
-    assert " passed" in guest.run(shlex.join(["env", f"METAROCE_BUILD={built}", *tests]), timeout=3600)
+def test_end_to_end(run_tests, name):
+    assert " passed" in run_tests(name)
 
 
-def test_bonds_and_vlans(guest, built):
+def test_bonds_and_vlans(run_tests):
     """Many a kernel that runs the other tests has neither."""
-    tests = ["python3", "-m", "pytest", "-q", "-pno:cacheprovider", f"{ROOT}/tests/e2e/test_hosts.py"]
-    command = ["env", f"METAROCE_BUILD={built}", *tests, "-k", "bond0 or eth0.7"]
-    assert "2 passed" in guest.run(shlex.join(command), timeout=3600)
+    assert "2 passed" in run_tests("hosts", "-k", "bond0 or eth0.7")
