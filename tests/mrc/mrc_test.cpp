@@ -360,6 +360,12 @@ TEST_CASE("MRC gives a slow plane no more than it can carry", "[rate]") {
   CHECK(stream.mbps(300ms) > 0.93 * 1300);
 }
 
+TEST_CASE("MRC keeps eight planes busy that have no burst to make up for a pause", "[rate]") {
+  Stream stream({.planes = 8, .down = {.mbps = 400, .delay = 20us, .queue = 10ms}});
+  stream.mbps(100ms);
+  CHECK(stream.mbps(200ms) > 0.95 * 3200);
+}
+
 TEST_CASE("NSCC takes a lasting rise in the round trip for a new route", "[rate]") {
   Stream stream({.down = {.mbps = 400, .delay = 20us, .queue = 9ms}});
   stream.fabric.down(1).delay = 10ms;

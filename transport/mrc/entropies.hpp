@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "transport/core/ring.hpp"
+#include "transport/core/rtt.hpp"
 #include "transport/mrc/context.hpp"
 
 namespace metaroce::mrc {
@@ -37,15 +38,18 @@ class Entropies {
   wire::Route route(Index index) const;
   bool is_active(Index index) const { return !values_[index].is_bad && is_ready(index); }
 
-  // The next in turn. If none is active, the others take turns.
-  Index next();
+  // The next in turn, of the next plane in turn. If none is active, the others take turns.
+  Index next() { return next_of(choose_plane(false)); }
+  // The same, of the plane that has least in flight. So each plane gets data as fast as it delivers it.
+  Index next_for_data() { return next_of(choose_plane(true)); }
+  void count_in_flight(Index index, int32_t packets) { planes_[plane_of(index)].in_flight += packets; }
   // One bit for each plane.
   void set_local_ports(uint16_t ready) { ready_ = ready; }
 
   void skip(Index index) { values_[index].skips = std::max<uint8_t>(values_[index].skips, 1); }
-  // Where no switch marks, a path's queue still shows in its delay over the QP's average. A value that is
+  // Where no switch marks, a path's queue still shows in its delay over its plane's average. A value that is
   // slower misses some turns, and one that is faster gets another at once.
-  void weigh(Index index, Duration rtt, Duration average);
+  void weigh(Index index, Duration rtt, Duration average_of_qp);
   void retire(Index index);
   void restore(Index index);
 
@@ -62,16 +66,26 @@ class Entropies {
   }
 
  private:
+  struct Plane {
+    Index turn = 0;
+    uint8_t picks = 0;
+    Ring<Index> favoured;
+    uint32_t bad = 0;
+    uint32_t in_flight = 0;
+    Rtt rtt;
+  };
+
   bool is_ready(Index index) const { return (ready_ >> plane_of(index) & 1) != 0; }
-  Index step() { return turn_ = (turn_ + 1U) % size(); }
+  Plane& choose_plane(bool by_load);
+  Index next_of(Plane& plane);
+  Index step(Plane& plane) { return plane.turn = (plane.turn + planes_.size()) % size(); }
 
   Context& context_;
   const std::vector<wire::Path> paths_;
   std::vector<Value> values_;
   const uint16_t first_;  // QPs start at different source ports, so that they do not move in step.
-  Index turn_;
-  uint8_t picks_ = 0;
-  Ring<Index> favoured_;
+  std::vector<Plane> planes_;
+  size_t plane_;  // The latest chosen.
   uint16_t ready_ = UINT16_MAX;
   uint32_t bad_ = 0;
   bool has_new_bad_ = false;

@@ -57,7 +57,7 @@ void Sender::send_new(Output& output, bool is_last_allowed) {
   sent = {.piece = requester_.take()};
   sent_.push();
   if (left_in_run_ == 0 || !entropies_.is_active(current_)) {
-    current_ = entropies_.next();
+    current_ = entropies_.next_for_data();
     left_in_run_ = run_length();
   }
   --left_in_run_;
@@ -97,12 +97,14 @@ void Sender::emit(Number number, Entropies::Index entropy, bool asks_for_ack, Ou
   sent.order = ++order_;
   sent.ticket = bth.is_resent ? 0 : ticket;
   sent.size = nominal_size(size);
+  if (sent.state == Sent::State::in_flight) entropies_.count_in_flight(sent.entropy, -1);
   sent.entropy = entropy;
   if (sent.state == Sent::State::lost) {
     sent.state = Sent::State::in_flight;
     bytes_in_flight_ += sent.size;
     ++packets_in_flight_;
   }
+  if (sent.state == Sent::State::in_flight) entropies_.count_in_flight(entropy, 1);
   ++entropies_[entropy].traffic.sent;
   ++context_.counters.data_sent;
   ++context_.counters.mrc_data_sent;

@@ -242,6 +242,7 @@ void Sender::land(Sent& sent, Sent::State state) {
   if (std::exchange(sent.state, state) != Sent::State::in_flight) return;
   bytes_in_flight_ -= sent.size;
   --packets_in_flight_;
+  entropies_.count_in_flight(sent.entropy, -1);
 }
 
 }  // namespace metaroce::mrc
