@@ -1,6 +1,5 @@
 #include "transport/link/udp/udp_receiver.hpp"
 
-#include <linux/in6.h>
 #include <linux/sock_diag.h>
 #include <netinet/udp.h>
 #include <sys/syscall.h>
@@ -64,7 +63,7 @@ void apply(const cmsghdr& control, Batch& batch, std::chrono::nanoseconds now) {
     batch.stride = read_as<int>(value);
   } else if (is(IPPROTO_IPV6, IPV6_TCLASS)) {
     set_traffic_class(batch.route, read_as<int>(value));
-  } else if (is(IPPROTO_IPV6, IPV6_FLOWINFO)) {
+  } else if (is(IPPROTO_IPV6, ipv6_flow_info)) {
     batch.route.flow_label = ntohl(read_as<uint32_t>(value));
   } else if (is(IPPROTO_IP, IP_PKTINFO)) {
     const auto destination = read_as<in_pktinfo>(value);

@@ -1,6 +1,5 @@
 #include "transport/link/udp/udp_socket.hpp"
 
-#include <linux/in6.h>
 #include <netinet/udp.h>
 
 #include <climits>
@@ -78,7 +77,7 @@ void prepare_to_receive(int socket) {
   enlarge(socket, SO_RCVBUF, SO_RCVBUFFORCE);
 }
 
-void show_flow_labels(int socket) { os::set_option(socket, IPPROTO_IPV6, IPV6_FLOWINFO, 1); }
+void show_flow_labels(int socket) { os::set_option(socket, IPPROTO_IPV6, ipv6_flow_info, 1); }
 
 void refuse_to_receive(int socket) {
   sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);

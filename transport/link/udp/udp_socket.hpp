@@ -13,6 +13,9 @@ namespace metaroce::link {
 // In every network namespace.
 constexpr int loopback_index = 1;
 
+// IPV6_FLOWINFO. Some releases of Linux's headers hide it beside libc's, which lack it.
+constexpr int ipv6_flow_info = 11;
+
 union SocketAddress {
   sockaddr any;
   sockaddr_in v4;
