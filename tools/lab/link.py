@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from metaroce import Error, installation
 from metaroce.lab.namespaces import Coprocess, Node, Unavailable
 
-BURST_BYTES = 256 * 1024  # Lets a shaped link make up for a late timer.
-
 
 @dataclass(frozen=True)
 class Conditions:
@@ -24,6 +22,7 @@ class Conditions:
     reorder: float = 0  # The probability that a packet is held for `reorder_ms` more.
     reorder_ms: float = 1
     trim_ms: float = 0  # A trimmable packet that would queue for longer is cut to its headers. 0: none is.
+    burst_kib: float = 256  # Lets a shaped link make up for a late timer.
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():
@@ -35,6 +34,10 @@ class Conditions:
             raise Error("ECN needs a rate: only a queue marks packets")
         if self.trim_ms and not self.rate_mbps:
             raise Error("trimming needs a rate: only a queue trims packets")
+
+    @property
+    def bucket(self) -> tuple[float, float, float]:
+        return self.rate_mbps, self.burst_kib * 1024, self.queue_ms
 
     @property
     def need_relay(self) -> bool:
@@ -77,9 +80,9 @@ class Port:
     def _shaping(self, old: Conditions, new: Conditions) -> list[str]:
         device = f"dev {self.name}"
         commands = []
-        if new.rate_mbps and (new.rate_mbps, new.queue_ms) != (old.rate_mbps, old.queue_ms):
+        if new.rate_mbps and new.bucket != old.bucket:
             latency = max(new.queue_ms * 1e3, 1)  # tbf takes 0 for none given.
-            rate = f"rate {new.rate_mbps * 1e6:.0f}bit burst {BURST_BYTES} latency {latency:.0f}us"
+            rate = f"rate {new.rate_mbps * 1e6:.0f}bit burst {new.burst_kib}k latency {latency:.0f}us"
             commands.append(f"qdisc replace {device} root tbf {rate}")
         if old.rate_mbps and not new.rate_mbps:
             commands.append(f"qdisc delete {device} root")
@@ -97,7 +100,7 @@ class Port:
         program = str(installation.helper("lab-relay"))
         relay = self._relay or Coprocess([*self.node.enter, program, tap, self.name])
         answer = relay.ask(
-            f"{conditions.rate_mbps} {BURST_BYTES} {conditions.queue_ms} {conditions.ecn_ms} "
+            f"{' '.join(map(str, conditions.bucket))} {conditions.ecn_ms} "
             f"{conditions.delay_ms} {conditions.reorder} {conditions.reorder_ms} {conditions.trim_ms}"
         )
         if answer != "ok":

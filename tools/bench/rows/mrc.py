@@ -31,6 +31,12 @@ DEATHS: dict[str, tuple[Choice, Callable[[], Fabric]]] = {
     "1 of 4 paths": (Fabric.path, paths(4)),
     "1 of 4 planes": (Fabric.plane, planes(4)),
 }
+# For each: Writes from each sender, the queue, and the delay at which that is full.
+BURSTS: dict[str, tuple[int, dict[str, float], float]] = {
+    "2 Writes each, a queue of 5 ms": (2, {"queue_ms": 0, "ecn_ms": 1}, 5),
+    "1 Write each, a queue of 0.8 ms": (1, {"burst_kib": 16, "queue_ms": 0.5, "ecn_ms": 0.4}, 0.8),
+}
+DROPS, TRIMS = "MRC, a full queue drops", "MRC, a full queue trims"
 TRANSPORTS: dict[str, Settings] = {OURS: {}, MRC: SETTINGS}
 
 
@@ -46,18 +52,18 @@ def gap(choose: Choice, settings: Settings) -> Measure:
     return measure
 
 
-def burst(trims: bool) -> Measure:
-    """Each sender posts two Writes of 64 KiB at once. The queue marks from 1 ms, and is full at 5."""
+def burst(trims: bool, writes: int, queue: dict[str, float], full_ms: float) -> Measure:
+    """Each sender posts its Writes of 64 KiB at once."""
 
     def measure(fabric: Fabric, seconds: int) -> Sample:
         settings = SETTINGS | {"METAROCE_MRC_TRIMMING": "true"}
         senders = [probe.connected(fabric, 1, settings, 1 + index)[0] for index in range(SENDERS)]
-        fabric.towards(fabric.hosts[0]).set(rate_mbps=400, queue_ms=0, ecn_ms=1, trim_ms=5 if trims else 0)
+        fabric.towards(fabric.hosts[0]).set(rate_mbps=400, trim_ms=full_ms if trims else 0, **queue)
         slowest = []
         for _ in range(4 * seconds):
             time.sleep(0.1)
             for sender in senders:
-                sender.order("write 2 0.001")
+                sender.order(f"write {writes} 0.001")
             slowest.append(max(sender.answer()["slowest"] for sender in senders))
         return {SLOWEST: statistics.median(slowest) * 1e3}
 
@@ -97,9 +103,10 @@ ROWS = [
         "Bursts from 16 senders into one link of 400 Mbit/s",
         [SLOWEST],
         [
-            Trial(case, MRC, burst(trims), partial(Fabric, hosts=1 + SENDERS))
-            for case, trims in (("a full queue drops", False), ("a full queue trims", True))
+            Trial(case, who, burst(who == TRIMS, *shape), partial(Fabric, hosts=1 + SENDERS))
+            for case, shape in BURSTS.items()
+            for who in (DROPS, TRIMS)
         ],
-        [at_most(Figure("a full queue trims", MRC, SLOWEST), 1, Figure("a full queue drops", MRC, SLOWEST))],
+        [at_most(Figure(case, TRIMS, SLOWEST), 1, Figure(case, DROPS, SLOWEST)) for case in BURSTS],
     ),
 ]
