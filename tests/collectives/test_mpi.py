@@ -61,6 +61,7 @@ def test_sixty_four_ranks(make_fabric, start, reports):
     check(start(make_fabric(hosts=64), jobs, env=env), jobs, 64, reports, timeout=600)
 
 
+@pytest.mark.slow
 def test_eight_ranks_while_a_plane_dies(make_fabric, start, reports):
     fabric = make_fabric(hosts=8, planes=2)
     jobs = [f"allreduce:{MIB}", f"alltoall:{MIB}:1", f"allreduce:{MIB}:1"]

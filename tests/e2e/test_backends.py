@@ -227,6 +227,7 @@ def run_stacked(run_pair, scratch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [0, 0.05])
 def test_stock_programs_run_on_the_verbs_back_end(make_fabric, run_stacked, loss):
     fabric = make_fabric(loss=loss) if loss else make_fabric()

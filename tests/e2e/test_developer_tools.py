@@ -68,6 +68,7 @@ def test_a_sanitized_program_runs_clean(host, metaroce, scratch, compiler, sanit
     assert (done.stdout, done.stderr) == ("done\n", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("same_host", ["memory", "link"])
 def test_a_correct_program_is_clean_under_valgrind(host, metaroce, build, scratch, same_host):
     valgrind = ["valgrind", "--quiet", "--leak-check=full", "--suppressions=librdmacm.supp"]
@@ -97,6 +98,7 @@ def test_debug_gives_the_cause_of_each_failure(host, metaroce, mistake, lines):
     assert host.run([metaroce, "run", *program]).stderr == ""
 
 
+@pytest.mark.slow
 def test_debug_outlasts_a_pause_of_either_end(fabric, start_pair):
     """Without it, these QPs would give up after 160 ms."""
     argv = "ib_write_bw --bidirectional --iters 5000 --qp-timeout 8".split()

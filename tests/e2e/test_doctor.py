@@ -41,6 +41,7 @@ def planes_of(fabric):
     return {"METAROCE_PLANES": fabric.prefixes()}
 
 
+@pytest.mark.slow
 def test_ping_tries_each_plane(make_fabric, serve, ping):
     fabric = make_fabric(planes=3, router=True)
     serve(fabric.hosts[0])
@@ -83,6 +84,7 @@ def test_a_sound_fabric_has_no_fault(fabric, serve, faults):
     assert faults(fabric.hosts[1]) == {}
 
 
+@pytest.mark.slow
 def test_a_lossy_plane_and_a_wrong_mtu_are_told_apart(make_fabric, serve, faults):
     fabric = make_fabric(planes=3, router=True)
     serve(fabric.hosts[0])

@@ -189,6 +189,7 @@ def gids(fabric):
     return range(1 + fabric.ipv6)
 
 
+@pytest.mark.slow
 def test_dpdk_finds_a_router_and_exchanges_marks_with_a_peer_on_udp(make_fabric, pair):
     fabric = make_fabric(planes=2, router=True)
     take_from_the_kernel(fabric.hosts[0], fabric)

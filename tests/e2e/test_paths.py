@@ -62,6 +62,7 @@ def test_one_qp_outlives_a_plane_and_takes_it_back(make_fabric, stream, fault, v
     flows_over(planes)
 
 
+@pytest.mark.slow
 def test_a_qp_outlives_its_only_link_flapping(fabric, stream):
     link = fabric.plane()
     flows_over = stream(fabric)

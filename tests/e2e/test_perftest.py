@@ -21,6 +21,7 @@ def any_fabric(request, make_fabric):
     return make_fabric(**shapes[request.param])
 
 
+@pytest.mark.slow
 def test_writes_of_all_sizes(any_fabric, run_pair):
     _, client = run_pair(any_fabric, ["ib_write_bw", "-a", "-n", "5", *PATIENT])
     assert rows(client) == [(size, 5) for size in ALL_SIZES]
@@ -68,18 +69,21 @@ def test_usual_options(fabric, run_pair, command):
     assert iterations > 0 and iterations % 200 == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", ["ib_read_bw", "ib_send_bw"])
 def test_all_sizes(fabric, run_pair, program):
     _, client = run_pair(fabric, [program, "-a", "-n", "5", *PATIENT])
     assert rows(client) == [(size, 5) for size in ALL_SIZES]
 
 
+@pytest.mark.slow
 def test_a_duration(fabric, run_pair):
     _, client = run_pair(fabric, ["ib_write_bw", "-D", "2", "-f", "0", *PATIENT])
     ((_, iterations),) = rows(client)
     assert iterations > 0
 
 
+@pytest.mark.slow
 def test_sixteen_pairs_share_one_host(make_fabric, metaroce):
     (host,) = make_fabric(hosts=1).hosts
     commands = {

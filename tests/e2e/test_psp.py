@@ -95,6 +95,7 @@ def test_a_mismatch_moves_no_data_and_is_named(fabric, metaroce, start_pair, key
     assert ping.returncode == 1 and reason in ping.stdout
 
 
+@pytest.mark.slow
 def test_doctor_passes_with_one_key_and_names_a_wrong_one(fabric, metaroce, keygen):
     env = keygen()
     fabric.hosts[0].start([metaroce, "ping", "--serve"], env).wait_for_output("Answering")
@@ -102,6 +103,7 @@ def test_doctor_passes_with_one_key_and_names_a_wrong_one(fabric, metaroce, keyg
     assert "wrong key" in fabric.hosts[1].run([metaroce, "doctor", "h0"], keygen("other"), check=False).stdout
 
 
+@pytest.mark.slow
 def test_keys_change_under_a_running_job(fabric, start_pair, keygen, scratch):
     env = keygen("a") | {"METAROCE_KEY_LIFETIME": "1s", "METAROCE_REPORT": "%p.json"}
     env["METAROCE_LOG"] = "stderr"

@@ -40,7 +40,7 @@ def network(make_fabric, loss):
     return make_fabric(loss=loss) if loss else make_fabric()
 
 
-@pytest.mark.parametrize("faults", [{}, FAULTS], ids=["clean", "lossy"])
+@pytest.mark.parametrize("faults", [{}, pytest.param(FAULTS, marks=pytest.mark.slow)], ids=["clean", "lossy"])
 def test_the_library(make_fabric, metaroce, build, faults):
     make_fabric(planes=2).hosts[0].run([metaroce, "run", build / "tests/bin/rdma_cm_test"], faults)
 
@@ -87,6 +87,7 @@ def test_perftest(network, run_both, program):
     assert re.search(r"^ 8192 +\d+ ", client.stdout, re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [0.05])
 def test_qperf(network, start_pair):
     options = "-cm1 -t 1 -to 60 -m 4096 rc_lat rc_rdma_write_bw"
@@ -143,6 +144,7 @@ def test_the_host_of_a_killed_peer_says_so(connected, fabric, metaroce, has_neig
     assert "disconnected" in survivor.wait(timeout=10).stdout  # Silence would take 16 s.
 
 
+@pytest.mark.slow
 def test_a_stopped_peer_is_not_taken_for_dead(connected):
     survivor, peer = connected
     peer.popen.send_signal(signal.SIGSTOP)

@@ -110,6 +110,7 @@ def test_without_the_service_the_second_user_is_told_to_start_it(fabric, serve, 
     finish(fabric.hosts[1].start([*argv, host.address()]), first)
 
 
+@pytest.mark.slow
 def test_jobs_of_two_users_outlast_the_service(make_fabric, serve, job, wait_for_traffic, metaroce):
     fabric = make_fabric(rate_mbps=400)
     host = fabric.hosts[0]
@@ -146,6 +147,7 @@ def test_only_processes_of_one_user_share_memory(make_fabric, serve, job, scratc
     assert len(by_memory) == 2 and any(by_memory) == (users[0] == users[1])
 
 
+@pytest.mark.slow
 def test_with_a_key_and_for_nobody(fabric, serve, job, metaroce):
     host, peer = fabric.hosts
     for each in fabric.hosts:

@@ -111,6 +111,7 @@ def test_a_receiver_without_buffers_is_named(fabric, starved, stat, stat_until, 
     assert doctor.returncode == 1 and "must post receives" in doctor.stdout
 
 
+@pytest.mark.slow
 def test_a_stopped_process_is_named(fabric, starved, stat):
     host = fabric.hosts[0]
     (process,) = json.loads(stat(host, "--json"))["processes"]
@@ -156,6 +157,7 @@ def test_processes_may_share_a_report_and_a_log(fabric, run_pair, scratch, stat)
     assert re.search(rf"Z metaroce\[{sender['pid']}\]: QP {sender['qps'][0]['number']:#x}: RTR -> RTS", log)
 
 
+@pytest.mark.slow
 def test_the_log_follows_a_plane_and_a_failure(make_fabric, start_pair):
     fabric = make_fabric(planes=2, rate_mbps=100)
     env = {"METAROCE_PLANES": fabric.prefixes(), "METAROCE_LOG": "stderr"}

@@ -15,8 +15,9 @@ pytestmark = pytest.mark.long
 @pytest.fixture
 def run_tests(guest, built):
     def run(name, *options):
-        tests = ["python3", "-m", "pytest", "-q", "-pno:cacheprovider", f"{ROOT}/tests/e2e/test_{name}.py"]
-        return guest.run(shlex.join(["env", f"METAROCE_BUILD={built}", *tests, *options]), timeout=3600)
+        tests = ["python3", "-m", "pytest", "-q", "--slow", "-pno:cacheprovider", *options]
+        file = f"{ROOT}/tests/e2e/test_{name}.py"
+        return guest.run(shlex.join(["env", f"METAROCE_BUILD={built}", *tests, file]), timeout=3600)
 
     return run
 
