@@ -41,7 +41,7 @@ while count:
 @contextlib.contextmanager
 def sniffing(port, count, opcodes):
     """Gives a list, which holds the frames after the block."""
-    argv = [*port.node.enter, sys.executable, "-c", SNIFF, port.name, str(count), *map(str, map(int, opcodes))]
+    argv = [*port.node.enter, sys.executable, "-c", SNIFF, port.name, *(f"{n:d}" for n in (count, *opcodes))]
     with subprocess.Popen(["timeout", "60", *argv], stdout=subprocess.PIPE, text=True) as sniffer:
         sniffer.stdout.readline()
         yield (frames := [])

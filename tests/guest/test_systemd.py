@@ -43,7 +43,7 @@ def run(guest, built):
 
 @pytest.mark.parametrize("action", ["kill --signal=KILL", "restart"])
 def test_two_users_talk_across_a_restart(run, action):
-    restart = f"starts=$(grep -c Serving log); inside systemctl {action} metaroce; await_starts $((starts + 1))"
+    restart = f"so_far=$(grep -c Serving log); inside systemctl {action} metaroce; await_starts $((so_far+1))"
     assert run(TWO_USERS.format(meanwhile=restart)).count("20 iters in") == 2
 
 
