@@ -65,3 +65,12 @@ def test_a_port_that_the_kernel_has_is_refused_to_a_wildcard_listener(with_soft_
 def test_dev_limits_only_our_devices(with_soft_roce):
     output = with_soft_roce.run("metaroce run --dev e0 -- ibv_devinfo")
     assert sorted(re.findall(r"hca_id:\s+(\S+)", output)) == ["metaroce_e0", "rxe0", "rxe1"]
+
+
+def test_a_device_that_only_netlink_identifies_stays_visible(with_soft_roce):
+    """Such is siw, which Debian's kernel lacks, and so is Soft-RoCE under another name."""
+    output = with_soft_roce.run("""
+        rdma dev set rxe1 name other; trap 'rdma dev set other name rxe1' EXIT
+        metaroce run -- ibv_devinfo -d other
+    """)
+    assert "PORT_ACTIVE" in output
