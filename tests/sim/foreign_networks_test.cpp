@@ -82,6 +82,22 @@ TEST_CASE("four slow ECMP paths are all found, equal or with one longer") {
   CHECK(lab.measure(2s).sum() > 0.85 * 400);
 }
 
+TEST_CASE("a window of a few packets keeps all four ECMP paths") {
+  const uint32_t depth = GENERATE(2, 128);
+  constexpr uint64_t seeds = 8;
+  double total = 0;
+  for (uint64_t seed = 1; seed <= seeds; seed++) {
+    CAPTURE(depth, seed);
+    Lab lab(ecmp(4, {.mbps = 20, .delay = 100us, .queue = 400ms, .burst = 4ms}), software, seed);
+    lab.flood(1, 0, 64 << 10, depth);
+    lab.run(1s);
+    const double goodput = lab.measure(10s).sum();
+    CHECK(goodput > 0.85 * 80);
+    total += goodput;
+  }
+  CHECK(total / seeds > 0.9 * 80);
+}
+
 TEST_CASE("drains leave a slow link idle for less than 5% of the time") {
   const uint64_t mbps = GENERATE(20, 50, 100);
   const uint32_t depth = GENERATE(2, 128);

@@ -64,7 +64,11 @@ void Window::acknowledged(size_t flow, const Feedback& feedback) {
     // A cut takes a round trip to show, and goes on meanwhile. So a flow leaves its path only for a queue
     // that cannot be its own.
     const double part = feedback.excess ? 0.5 : 1;
-    decrease(flow, clean * std::min(0.5, part * excess / feedback.rtt), feedback.excess && !was_late ? 1 : 0);
+    const uint32_t taken = decrease(flow, clean * std::min(0.5, part * excess / feedback.rtt),
+                                    feedback.excess && !was_late ? 1 : 0);
+    // Without this flow the queue may be short enough. If the others left too, their path would lie idle.
+    if (taken != 0 && windows_[flow] == 0 && excess < feedback.rtt / 2)
+      was_late_.assign(was_late_.size(), false);
   } else if (clean != 0 && feedback.was_limited) {
     increase(flow, feedback);
   }

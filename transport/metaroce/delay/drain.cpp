@@ -53,7 +53,7 @@ void Round::start_drain(Drain drain) {
   // grow.
   const int wanted = state_.fraction != 0 || qp_.window < 2 || drain == Drain::deep || !state_.was_queued
                          ? 0
-                         : std::clamp<int>(qp_.window / 4, 1, 4);
+                         : std::clamp<int>(qp_.window / 3, 1, 4);
   int probes = wanted;
   metaroce_cc_flow* smallest = nullptr;
   for_flows([&](metaroce_cc_flow& flow, FlowState& state) {
