@@ -44,15 +44,17 @@ def reworded(call, outcome):
 
 def compare(our_steps, their_steps):
     """How many steps agree, and the first difference if it is not a known one."""
-    was_refused = False
+    last_id, refused_ids = 0, []
     for count, ((call, ours), (their_call, theirs)) in enumerate(zip(our_steps, their_steps, strict=True)):
         ours, theirs = reworded(call, ours), reworded(call, theirs)
         if (call, ours) != (their_call, theirs):
             is_known = any(all(map(re.search, parting, (call, ours, theirs))) for parting in PARTINGS)
             # Soft-RoCE carries out a request that it has refused, once the QP can send.
-            is_known |= was_refused and theirs.count(" sent #") > ours.count(" sent #")
+            is_known |= any(f" sent #{wr_id} " in theirs for wr_id in refused_ids)
             return count, None if is_known else f"{call}\n  ours:   {ours}\n  theirs: {theirs}"
-        was_refused |= bool(re.search(r"in (RESET|INIT|RTR) to \w+: post ", call))
+        last_id += len(re.findall(": post|after a receive", call))
+        if re.search(r"in (RESET|INIT|RTR) to \w+: post ", call):
+            refused_ids.append(last_id)
     return len(our_steps), None
 
 
