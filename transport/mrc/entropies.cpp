@@ -38,7 +38,7 @@ wire::Route Entropies::route(Index index) const {
 Entropies::Plane& Entropies::choose_plane(bool by_load) {
   const size_t count = planes_.size();
   const auto rank = [&](size_t at) {
-    return std::tuple(!is_ready(at), planes_[at].bad * count == size(), by_load ? planes_[at].in_flight : 0);
+    return std::tuple(!is_ready(at), is_retired(planes_[at]), by_load ? planes_[at].in_flight : 0);
   };
   const size_t first = plane_ = (plane_ + 1) % count;
   for (size_t i = 1; i < count; ++i) {
@@ -48,7 +48,7 @@ Entropies::Plane& Entropies::choose_plane(bool by_load) {
 }
 
 Entropies::Index Entropies::next_of(Plane& plane) {
-  if (!is_ready(plane.turn) || plane.bad * planes_.size() == size()) return step(plane);
+  if (!is_ready(plane.turn) || is_retired(plane)) return step(plane);
   // However fast some are, the rotation goes on.
   const bool may_favour = ++plane.picks % picks_for_each_turn != 0;
   while (may_favour && !plane.favoured.empty()) {

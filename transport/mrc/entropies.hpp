@@ -76,6 +76,7 @@ class Entropies {
   };
 
   bool is_ready(Index index) const { return (ready_ >> plane_of(index) & 1) != 0; }
+  bool is_retired(const Plane& plane) const { return plane.bad * planes_.size() == size(); }
   Plane& choose_plane(bool by_load);
   Index next_of(Plane& plane);
   Index step(Plane& plane) { return plane.turn = (plane.turn + planes_.size()) % size(); }
