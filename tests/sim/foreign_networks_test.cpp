@@ -46,6 +46,40 @@ TEST_CASE("a QP and a TCP flow each get a quarter of a link, and the queue is sh
   CHECK(lab.fabric.trunk(2, 0).backlog(lab.fabric.clock.now()) < 3ms);
 }
 
+TEST_CASE("a QP keeps its quarter of a link beside a TCP flow that pauses now and then") {
+  const Duration joins_at = GENERATE(500ms, 800ms, 1000ms, 1400ms);
+  const Duration interval = GENERATE(900ms, 1300ms);
+  CAPTURE(joins_at.count(), interval.count());
+  Lab lab(dumbbell(shaped(200, 100ms)));
+  Tcp tcp(lab.fabric, 3, 1, Tcp::Algorithm::cubic);
+  lab.run(joins_at);
+  lab.flood(2, 0, 64 << 10);
+  double ours = 0;
+  for (int pauses = 0; pauses < 8; ++pauses) {
+    const double rate = lab.measure(interval).sum();
+    if (pauses >= 3) ours += rate / 5;
+    tcp.pause(70ms);
+  }
+  CHECK(ours > 50);
+}
+
+TEST_CASE("two QPs on a long path do not take each other for TCP, and keep the queue short") {
+  const Duration delay = GENERATE(20ms, 60ms);
+  const Duration apart = GENERATE(670ms, 1040ms, 1410ms);
+  CAPTURE(delay.count(), apart.count());
+  Lab lab(star(3, {.mbps = 100, .delay = delay, .queue = 300ms}));
+  for (const uint32_t host : {1, 2}) {
+    lab.flood(host, 0, 64 << 10);
+    lab.run(apart);
+  }
+  Duration backlogs{};
+  for (int sample = 0; sample < 50; ++sample) {
+    lab.run(100ms);
+    backlogs += lab.fabric.down(0).backlog(lab.fabric.clock.now());
+  }
+  CHECK(backlogs / 50 < 6ms);
+}
+
 TEST_CASE("a queue in front of the acks is not congestion of the data") {
   const Duration queue = GENERATE(1ms, 20ms, 100ms);
   CAPTURE(queue.count());

@@ -21,6 +21,8 @@ class Tcp final : private Station, private Actor {
   // On the wire, as they arrived.
   uint64_t bytes() const { return delivered_ * (segment_size + framing); }
   void stop() { is_stopped_ = true; }
+  // As Linux does while a hole keeps the receiver's window full.
+  void pause(Duration time) { send_at_ = fabric_.clock.now() + time; }
 
  private:
   static constexpr size_t segment_size = 8948;

@@ -45,7 +45,7 @@ void Round::measure() {
   // The base may have been too high when the queue was longest.
   state_.longest_queue = static_cast<float>(
       std::max<double>({state_.longest_queue, most_queue_, state_.longest_rtt - bare_rtt()}));
-  state_.others_queue = std::min<float>(state_.others_queue, qp_.min_rtt_ns);
+  measure_others();
   state_.was_marked |= qp_.events.marked != 0;
   state_.was_queued |= most_queue_ > target() / 2 && qp_.backlog != 0;
 }
@@ -64,8 +64,10 @@ bool Round::answer_loss() {
   state_.lost = state_.lost * fade + lost;
   const bool is_heavy =
       state_.lost > heavy_loss * (state_.sent + 16) || lost > heavy_loss * (events.delivered + 32);
+  // With a long round trip, a small window takes seconds to forget its losses.
+  const bool is_recent = lost != 0 || is_near();
   // A large window that has seen a long queue knows why.
-  if (is_heavy && (is_shallow() || is_small)) state_.overflowed_at = qp_.now_ns;
+  if (is_heavy && is_recent && (is_shallow() || is_small)) state_.overflowed_at = qp_.now_ns;
   // A queue that stands still at its longest, short of the target, while packets are lost, is full.
   const bool is_at_top =
       least_queue_ > std::max<double>({0.8 * state_.longest_queue, bare_rtt(), 8.0 * qp_.mdev_ns});
@@ -100,7 +102,7 @@ void Round::keep_path_full() {
 }
 
 void Round::set_flows(bool is_congested) {
-  const double target = this->target(), limit = this->limit();
+  const double target = this->target(), limit = this->limit(), standing = standing_queue();
   const bool may_grow = !is_eased() && state_.fraction == 0;
   if ((is_congested || least_queue_ > limit) && rate_ > 0.8 * state_.recent_rate)
     state_.full_rate = static_cast<float>(rate_);
@@ -123,7 +125,7 @@ void Round::set_flows(bool is_congested) {
     // The gain doubles with each round trip that finds the path empty, and is otherwise what closes some of
     // the gap to the limit.
     const auto queue = static_cast<double>(flow.min_delay_ns - state.base);
-    const bool is_empty = queue < target / 4 && !is_in_doubt();
+    const bool is_empty = queue - standing < (target - standing) / 4 && !is_in_doubt();
     const double rounds = std::min(1.0 * flow.events.delivered / std::max(flow.window, 1U), 1.0);
     const double gain = is_congested ? 0
                                      : state.gain * std::exp2(is_empty                ? rounds

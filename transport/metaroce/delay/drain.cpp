@@ -6,6 +6,26 @@
 
 namespace metaroce::protocol::delay {
 
+// The end of a deep drain shows what other traffic keeps queued.
+void Round::measure_others() {
+  const auto rtt = static_cast<float>(qp_.min_rtt_ns), tolerance = static_cast<float>(this->tolerance());
+  if (qp_.previous_ns == 0 || rtt < state_.least_rtt - tolerance) {
+    state_.least_rtt = rtt;
+    state_.is_at_least_rtt = true;
+    state_.has_returned = false;
+  } else if (rtt < state_.least_rtt + tolerance) {
+    state_.has_returned |= !std::exchange(state_.is_at_least_rtt, true);
+  } else if (rtt > state_.least_rtt + 3 * tolerance) {
+    state_.is_at_least_rtt = false;
+  }
+
+  if (!ignores_pauses()) {
+    state_.others_queue = std::min(state_.others_queue, rtt);
+  } else if (state_.drain == Drain::deep && qp_.previous_ns < state_.eased_until) {
+    state_.others_queue = rtt;
+  }
+}
+
 // All who send to one host drain together, by its clock, so that each sees its paths with no queue.
 void Round::consider_drain() {
   const bool has_jumped = least_queue_ > 4 * (state_.usual_queue + target());
@@ -106,7 +126,10 @@ void Round::judge_drain() {
     const bool had_risen = std::exchange(state_.has_risen, !has_emptied);
     const bool is_step = last_excess != unknown && static_cast<double>(excess - last_excess) > rtt_ / 4;
     const bool was_own = has_emptied && state_.was_overfull;
-    if (!is_in_doubt() && !was_own && ((!agree && !is_step) || (had_risen && !has_emptied))) compete();
+    // On a long path that has been seen empty, one failed drain may be a newcomer's overshoot.
+    const bool is_early = !is_near() && !std::exchange(state_.has_missed, true) && state_.has_returned;
+    if (!is_in_doubt() && !was_own && !is_early && ((!agree && !is_step) || (had_risen && !has_emptied)))
+      compete();
   } else if (!has_emptied) {
     // Where drains are frequent, one that fails may only mean that a newcomer has yet to learn its base.
     if (!is_near() || std::exchange(state_.has_missed, true)) start_drain(Drain::deep);

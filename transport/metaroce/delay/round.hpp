@@ -34,6 +34,7 @@ struct QpState {
   float lost;
   float eased_rate;    // Bit/s in a drain; 0 for no limit.
   float others_queue;  // The round trip in the latest deep drain.
+  float least_rtt;     // Ever.
   float usual_queue;   // As the latest drain began.
   float fraction;      // Of a packet, where a window of one is too much; else 0.
   float recent_rate;   // Both in packets a nanosecond: the best of the last few round trips,
@@ -44,7 +45,9 @@ struct QpState {
   uint8_t doubts;  // While other traffic keeps a queue: drains that must agree before it is taken for gone.
   uint8_t steady_drains;  // In a row, that have found the same base.
   uint8_t empty_rounds;   // In a row, with no queue, mark or loss.
-  bool was_queued;        // Both since the latest drain.
+  bool is_at_least_rtt;
+  bool has_returned;  // To the least round trip, from a longer one. Only an empty queue repeats so exactly.
+  bool was_queued;    // Both since the latest drain.
   bool was_marked;
   bool was_overfull;  // As the latest deep drain began.
   bool has_fallen;    // The latest shallow drain found the delay shorter than the one before.
@@ -115,7 +118,16 @@ class Round {
     const auto set = static_cast<double>(qp_.delay_target_ns);
     const double own = state_.overflowed_at != 0 ? std::min<double>(set, state_.longest_queue / 3) : set;
     // In a shared queue, a share of the link is a share of the queue.
-    return is_competing() ? own + state_.others_queue : own;
+    return is_competing() ? own + state_.others_queue + standing_queue() : own;
+  }
+  // Behind a long queue, a short delay may be only a pause of the other traffic. On a path that is known to
+  // be long, it is more often other QPs that drain.
+  bool ignores_pauses() const {
+    return !is_near() && !(state_.has_returned && state_.least_rtt > static_cast<float>(qp_.delay_target_ns));
+  }
+  // What a deep drain leaves above a base that a pause has lowered.
+  double standing_queue() const {
+    return is_competing() && ignores_pauses() ? std::max(state_.others_queue - bare_rtt(), 0.0) : 0;
   }
   double limit() const {
     const double usual = target() + own_packets * rtt_ / window_;
@@ -145,6 +157,7 @@ class Round {
   }
 
   void measure();
+  void measure_others();
   bool answer_loss();
   void keep_path_full();
   void consider_drain();
