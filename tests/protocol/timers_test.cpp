@@ -122,6 +122,31 @@ TEST_CASE("a timeout moves the flow to the next source port, after the configure
   CHECK(bench.completed() == "0");
 }
 
+TEST_CASE("a flow that leaves a slow path counts what it overtakes as late, not as lost or reordered") {
+  Setup setup = one_flow();
+  setup.profile.lambda = 0;
+  Bench bench(setup);
+  const core::Traffic& traffic = bench.connection.sender().flows()[0].traffic;
+  const Time start = bench.now;
+  bench.write(4);
+  bench.wait(30ms);
+  REQUIRE(bench.counters.entropy_changes == 1);
+  bench.ack({.cumulative = 0});
+  bench.ack({.cumulative = 3, .rtt = bench.now - start});
+  CHECK(traffic.timed_out == 4);
+  CHECK(traffic.lost == 0);
+  CHECK(traffic.reordered == 0);
+
+  // On the new path both count.
+  bench.write(1);
+  bench.wait(10us);
+  bench.write(1);
+  bench.ack({.cumulative = 3, .received = {5}, .rtt = 0us});
+  bench.ack({.cumulative = 4, .rtt = 10us});
+  CHECK(traffic.lost == 1);
+  CHECK(traffic.reordered == 1);
+}
+
 TEST_CASE("timeouts back off after the linear retries") {
   Setup setup = quick();
   setup.profile.rto_linear_retries = 1;

@@ -104,7 +104,7 @@ struct Traffic {
   uint64_t lost = 0;       // As holes in acks showed.
   uint64_t timed_out = 0;  // Lost, or only late.
   uint64_t marked = 0;
-  uint64_t reordered = 0;  // Overtaken by a later one, or their acks were.
+  uint64_t reordered = 0;  // Overtaken by a later one on the same path, or their acks were.
 };
 
 struct Counters {

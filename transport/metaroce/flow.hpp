@@ -15,8 +15,14 @@ struct Flow {
     plane = new_plane;
     entropy = new_entropy;
     is_untried = true;
+    former_sent_at = sent_at;
     ++signals.path;
     signals.min_delay_ns = INT64_MAX;
+  }
+
+  // Timestamps are exact to a nanosecond.
+  bool took_former_path(uint32_t stamp, Time now) const {
+    return now - age(stamp, now) <= former_sent_at + Duration(1);
   }
 
   TxFlow tracker;
@@ -26,6 +32,7 @@ struct Flow {
   Traffic traffic;
 
   Time sent_at;              // The latest transmission, from which the timer runs.
+  Time former_sent_at;       // The last one before its path changed.
   Time delivered_at;         // When an ack last brought news.
   Time expires = never;      // The timer, while anything is in flight.
   uint32_t timeouts = 0;     // In a row.

@@ -75,7 +75,11 @@ void Sender::observe(Flow& flow, const wire::Ack& ack) {
   }
   const bool is_overtaken =
       flow.echoed != 0 && age(flow.echoed, context_.now) < age(ack.timestamp, context_.now);
-  is_overtaken && !flow.is_untried ? tally(flow, &Traffic::reordered, 1) : void(flow.echoed = ack.timestamp);
+  if (!is_overtaken || flow.is_untried) {
+    flow.echoed = ack.timestamp;
+  } else if (!flow.took_former_path(ack.timestamp, context_.now)) {
+    tally(flow, &Traffic::reordered, 1);
+  }
 }
 
 // The six grounds of §4.2.3.
@@ -165,7 +169,9 @@ void Sender::apply(size_t index, const wire::Ack& ack, Duration rtt, Output& out
   }
   window_.acknowledged(index, feedback);
   const Losses losses = flow.tracker.detect_losses(ack, context_, window_.of(index));
-  tally(flow, &Traffic::lost, losses.packets);
+  // A flow that leaves a slow path overtakes its own packets, which is no sign of loss or reordering.
+  const bool were_left = flow.took_former_path(losses.stamp, context_.now);
+  tally(flow, were_left ? &Traffic::timed_out : &Traffic::lost, losses.packets);
   count_losses(index, losses);
 
   if (rtt != Duration::zero()) {

@@ -62,6 +62,12 @@ Losses TxFlow::detect_losses(const wire::Ack& ack, const Context& context, uint3
   const Profile& profile = context.profile;
   Losses losses;
   if (sent_.empty()) return losses;
+  const auto lose_next = [&](Resend cause) {
+    if (!mark_lost(cursor_, cause)) return false;
+    ++losses.packets;
+    losses.stamp = sent_[cursor_].stamp;
+    return true;
+  };
   if (cursor_ != 0 && sent_.front().state == State::in_flight &&
       is_after(ack.timestamp, sent_.front().stamp)) {
     // To the letter of §6.1.1 a hole stalls nothing, so a DRIVER QP goes on until its FSNs run out.
@@ -78,7 +84,7 @@ Losses TxFlow::detect_losses(const wire::Ack& ack, const Context& context, uint3
   if (timed_out_at_ && !is_after(*timed_out_at_, ack.timestamp)) {
     for (; cursor_ < sent_.size(); ++cursor_) {
       if (sent_[cursor_].state == State::in_flight && !is_after(*timed_out_at_, sent_[cursor_].stamp)) break;
-      if (mark_lost(cursor_, Resend::timeout)) ++losses.packets;
+      lose_next(Resend::timeout);
     }
     if (losses.packets >= loss_run) losses.in_runs = losses.packets;
     timed_out_at_.reset();
@@ -90,8 +96,7 @@ Losses TxFlow::detect_losses(const wire::Ack& ack, const Context& context, uint3
   // Beyond the vector, an ack says nothing of the packets before its max FSN.
   const int limit = std::min(ack.max - una_ - tolerance, ack.cumulative + 1 + wire::BitVector::bits - una_);
   for (uint32_t run = 0; static_cast<int>(cursor_) < limit; ++cursor_) {
-    run = mark_lost(cursor_, Resend::sack) ? run + 1 : 0;
-    if (run != 0) ++losses.packets;
+    run = lose_next(Resend::sack) ? run + 1 : 0;
     if (run >= loss_run) losses.in_runs += run == loss_run ? run : 1;
   }
   return losses;

@@ -28,6 +28,7 @@ struct Sent {
 struct Losses {
   uint32_t packets = 0;
   uint32_t in_runs = 0;  // Of those, the ones among three or more in a row: the mark of a full queue.
+  uint32_t stamp = 0;    // Of the last of them.
 };
 
 // Packets that have an FSN and no answer.

@@ -51,7 +51,7 @@ inline constexpr auto traffic_counters = std::to_array<CounterName<core::Traffic
     {"lost", "Data packets that acks showed to be missing", &core::Traffic::lost},
     {"timed_out", "Data packets that no ack came for in time", &core::Traffic::timed_out},
     {"marked", "Congestion marks that acks reported", &core::Traffic::marked},
-    {"reordered", "Acks that came after one for a later packet", &core::Traffic::reordered},
+    {"reordered", "Acks that came after one for a later packet on the same path", &core::Traffic::reordered},
 });
 
 struct PlaneReport {
