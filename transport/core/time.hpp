@@ -24,6 +24,7 @@ constexpr Time end_of(Duration limit, Time start) {
 // The timestamp of a packet (§8.2.2). Never 0, which some peers take for no timestamp.
 constexpr uint32_t timestamp(Time time) { return static_cast<uint32_t>(time.time_since_epoch().count()) | 1; }
 constexpr Duration age(uint32_t stamp, Time now) { return Duration(timestamp(now) - stamp); }
+constexpr Time time_of(uint32_t stamp, Time now) { return now - age(stamp, now); }
 constexpr bool is_after(uint32_t stamp, uint32_t other) { return static_cast<int32_t>(stamp - other) > 0; }
 
 }  // namespace metaroce::core

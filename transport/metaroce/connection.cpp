@@ -188,8 +188,7 @@ bool Connection::is_from_before_restart(const wire::Packet& packet) const {
            peer_clock_.was_due_before(start, data->meth.timestamp, context_.now);
   }
   const auto* const ack = std::get_if<wire::Ack>(&packet.body);
-  return ack != nullptr && ack->timestamp != 0 &&
-         context_.now - age(ack->timestamp, context_.now) + Duration(1) < of_qp;
+  return ack != nullptr && ack->timestamp != 0 && time_of(ack->timestamp, context_.now) + Duration(1) < of_qp;
 }
 
 void Connection::receive_control(const wire::Base& base, const wire::Control& control,
@@ -212,7 +211,7 @@ void Connection::receive_control(const wire::Base& base, const wire::Control& co
     if (names_peer) sender.wake();
     answer_echo(base, control, echo_error(base, control.echo), planes.active_port_set(), route,
                 context_.profile, output);
-  } else if (context_.now - age(control.timestamp, context_.now) + Duration(1) >= connected_at_) {
+  } else if (time_of(control.timestamp, context_.now) + Duration(1) >= connected_at_) {
     sender.receive_echo_reply(control, route.path);
   }
 }

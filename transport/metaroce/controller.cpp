@@ -21,7 +21,7 @@ Controller::Controller(Context& context, const metaroce_cc* algorithm, std::span
 
 Duration Controller::sample(Flow& flow, const wire::Ack& ack, Duration rtt) {
   min_rtt_ = std::min(min_rtt_, rtt);
-  const Time sent = context_.now - age(ack.timestamp, context_.now);
+  const Time sent = time_of(ack.timestamp, context_.now);
   const Duration delay = delay_.sample(sent, context_.agreement.is_ours() ? ack.arrival : 0, rtt);
   flow.signals.min_delay_ns = std::min(flow.signals.min_delay_ns, delay.count());
   return delay;

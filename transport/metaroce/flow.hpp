@@ -22,7 +22,7 @@ struct Flow {
 
   // Timestamps are exact to a nanosecond.
   bool took_former_path(uint32_t stamp, Time now) const {
-    return now - age(stamp, now) <= former_sent_at + Duration(1);
+    return time_of(stamp, now) <= former_sent_at + Duration(1);
   }
 
   TxFlow tracker;

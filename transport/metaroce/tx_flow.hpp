@@ -50,7 +50,7 @@ class TxFlow {
   // How many new FSNs the receiver has room for.
   uint32_t room() const;
   // Whether an FSN may have come round since a packet with this timestamp left.
-  bool may_have_wrapped(uint32_t stamp, Time now) const { return now - age(stamp, now) <= laps_[0]; }
+  bool may_have_wrapped(uint32_t stamp, Time now) const { return time_of(stamp, now) <= laps_[0]; }
 
   // So that the next `add` cannot fail.
   void make_room() { sent_.spare(); }
