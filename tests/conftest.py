@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -104,6 +105,16 @@ def scratch():
     """A directory that the ordinary user can write, unlike tmp_path. Programs on hosts start in it."""
     with public_directory() as directory:
         yield directory
+
+
+@pytest.fixture
+def counters(scratch):
+    """Of the processes that have ended and left a `report.*` in `scratch`, summed."""
+
+    def total(name):
+        return sum(json.loads(report.read_text())["counters"][name] for report in scratch.glob("report.*"))
+
+    return total
 
 
 @pytest.fixture

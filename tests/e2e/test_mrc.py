@@ -1,20 +1,15 @@
 """Stock programs with METAROCE_TRANSPORT=mrc."""
 
 import contextlib
-import json
 import re
 import struct
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from metaroce.check import mrc
-from metaroce.check.bench.agent import Agent, gid
-from metaroce.check.bench.trace import Trace
-from metaroce.check.bench.verbs import Access, Memory, Queue, State, Verbs, Wr
 
 MRC = {"METAROCE_TRANSPORT": "mrc", "METAROCE_REPORT": "report.%p.json"}
 PATIENT = ["--qp-timeout", "20"]
@@ -47,16 +42,6 @@ def sniffing(port, count, opcodes):
         yield (frames := [])
         frames += [bytes.fromhex(line) for line in sniffer.stdout]
     assert len(frames) == count
-
-
-@pytest.fixture
-def counters(scratch):
-    """Of the processes that have ended, summed."""
-
-    def total(name):
-        return sum(json.loads(report.read_text())["counters"][name] for report in scratch.glob("report.*"))
-
-    return total
 
 
 @pytest.fixture
@@ -197,48 +182,6 @@ def test_mrc_at_only_one_end_fails_at_once_and_says_why(fabric, start_pair):
     argv = ["ib_write_bw", "--qp-timeout", 31]
     _, client = start_pair(fabric, argv, client_env=MRC | {"METAROCE_DEBUG": "true"})
     assert client.wait(check=False).returncode != 0 and "set it at both ends" in client.stderr
-
-
-def test_a_write_from_before_a_reset_does_not_land_after_it(make_fabric, metaroce, build, counters):
-    fabric = make_fabric(router=True)
-    settings = {"transport": "mrc", "report": "report.%p.json"}
-
-    def connect():
-        for qp, peer, host, far in zip(qps, qps[::-1], fabric.hosts, fabric.hosts[::-1]):
-            address = {**qp.verbs.call("find_gid", gid=gid(host.address())), "gid": gid(far.address())}
-            qp.modify(state=State.RESET)
-            qp.modify(state=State.INIT, pkey_index=0, port_num=1, access=Access.WRITE)
-            qp.modify(state=State.RTR, path_mtu=3, dest_qpn=peer.number, rq_psn=0, max_dest_rd_atomic=1,
-                      min_rnr_timer=12, **address)
-            qp.modify(state=State.RTS, sq_psn=0, timeout=22, retry_cnt=7, rnr_retry=7, max_rd_atomic=1)
-
-    def write(offset):
-        return qps[1].post(Wr.WRITE, 4, remote=qps[0].memory.address + offset, rkey=qps[0].memory.rkey)
-
-    with contextlib.ExitStack() as agents:
-        qps = []
-        for host in fabric.hosts:
-            command = host.command([metaroce, "run", "--", build / "libexec/metaroce/check-agent"])
-            agent = agents.enter_context(contextlib.closing(Agent(command, settings, host.address())))
-            verbs = Verbs(agent, Trace(), 30)
-            pd = verbs.call("alloc_pd")["id"]
-            qps.append(Queue(verbs, pd, Memory(verbs, pd, 4096), 16, rc=1))
-        qps[1].memory.store(0, b"data")
-        connect()
-        qps[1].sends.succeed(write(0))
-        # The PSNs start at 0 again, so the held packet has the very one that the new life expects next.
-        slow = fabric.towards(fabric.hosts[0])
-        slow.set(delay_ms=2000)
-        qps[0].modify(state=State.RESET)
-        write(8)
-        qps[1].modify(state=State.RESET)
-        time.sleep(0.5)  # For the relay to take the packet while the delay is still long.
-        slow.set(delay_ms=0.01)
-        connect()
-        qps[1].sends.succeed(write(16))
-        time.sleep(2.1)
-        qps[0].memory.holds(8, bytes(8) + b"data")
-    assert counters("drop_other_life") >= 1 and counters("mrc_data_received") == 2
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 #include "tools/sim/mrc.hpp"
 
 #include <cstring>
+#include <set>
 
 #include "tests/sim/seeds.hpp"
 #include "tests/wire/hex.hpp"
@@ -285,6 +286,28 @@ TEST_CASE("MRC's timeouts are linear, then double, and then give up") {
   CHECK(ends.statuses().empty());
   fabric.clock.run_for(2ms);
   CHECK(ends.statuses() == std::vector{Status::retry_exceeded});
+}
+
+TEST_CASE("an MRC Write succeeds though its acks are lost on four paths and the responder's QP then ends") {
+  Fabric fabric({});
+  MrcCluster cluster(fabric);
+  int data_to_pass = 1;
+  std::set<uint16_t> dead_entropies;
+  fabric.tap = [&](wire::Bytes, const wire::Route& route) {
+    if (Fabric::host_of(route.path.local) == 0) return data_to_pass-- > 0;
+    if (dead_entropies.size() < 4) dead_entropies.insert(route.entropy);
+    return !dead_entropies.contains(route.entropy);
+  };
+  Ends ends(cluster);
+  ends.write(0, 0, 100);
+  fabric.clock.run_for(1ms);
+  REQUIRE(ends.target.stored == 100);
+  REQUIRE(ends.statuses().empty());
+
+  ends.responder.connection().hurry();
+  ends.responder.post_receive(0);  // Has it served.
+  fabric.clock.run_for(1ms);
+  CHECK(ends.statuses() == std::vector{Status::success});
 }
 
 TEST_CASE("MRC places a packet that overtakes, but for the end of a Write and what follows it") {

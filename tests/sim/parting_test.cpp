@@ -1,3 +1,5 @@
+#include <set>
+
 #include "tests/support/catch.hpp"
 #include "tools/sim/host.hpp"
 #include "tools/sim/program.hpp"
@@ -5,7 +7,7 @@
 using namespace metaroce;
 using namespace std::chrono_literals;
 
-TEST_CASE("a write succeeds though its ack is lost and the responder's QP then ends") {
+TEST_CASE("a write succeeds though its acks are lost on four paths and the responder's QP then ends") {
   sim::Fabric fabric({});
   sim::BlankProgram program;
   std::vector<core::Status> statuses;
@@ -19,9 +21,12 @@ TEST_CASE("a write succeeds though its ack is lost and the responder's QP then e
   there.connect(responder, here, requester.context().number, 1024);
 
   // Only the first packet arrives, so no resend can earn another ack.
-  int data_to_pass = 1, acks_to_lose = 1;
+  int data_to_pass = 1;
+  std::set<uint16_t> dead_entropies;
   fabric.tap = [&](wire::Bytes, const wire::Route& route) {
-    return sim::Fabric::host_of(route.path.local) == 0 ? data_to_pass-- > 0 : acks_to_lose-- <= 0;
+    if (sim::Fabric::host_of(route.path.local) == 0) return data_to_pass-- > 0;
+    if (dead_entropies.size() < 4) dead_entropies.insert(route.entropy);
+    return !dead_entropies.contains(route.entropy);
   };
   core::SendWork work{{.operation = core::Operation::write}};
   work.list.add({.length = 100});
@@ -30,7 +35,6 @@ TEST_CASE("a write succeeds though its ack is lost and the responder's QP then e
   REQUIRE(responder.counters().data_received == 1);
   REQUIRE(statuses.empty());
 
-  acks_to_lose = 3;
   responder.hurry();
   there.attend(responder);
   fabric.clock.run_for(1ms);

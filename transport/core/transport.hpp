@@ -40,6 +40,10 @@ struct Demand {
   Duration round_trip = Duration::max();  // The latest that was measured, if that is new.
 };
 
+// Once a QP has gone, nobody answers a resend, so a lost last ack would fail work that was delivered. It is
+// sent this many times more, each with another entropy, so that the copies share no batch and few paths.
+constexpr uint16_t parting_acks = 5;
+
 class Transport {
  public:
   // Returns whether the peer says that it has more to send.
@@ -49,7 +53,7 @@ class Transport {
   virtual Demand demand() const = 0;
   // Called at the deadline, and sometimes before it.
   virtual void expire(Time /*now*/) {}
-  // The program is leaving, so nothing may wait for it.
+  // The program is leaving, so nothing may wait for it, and the parting acks are due.
   virtual void hurry() {}
   // Many QPs wait to send the same way. Together they cover the paths, so this one may as well fill its
   // batches on one flow per plane.

@@ -243,7 +243,7 @@ void Connection::follow(Handshake::News news) {
 
 void Connection::hurry() {
   ack_delay_ = {};
-  if (is_connected()) wiring_->receiver.repeat_acks();
+  if (is_connected()) wiring_->receiver.part();
 }
 
 void Connection::acknowledge(Output& output, bool may_send) {

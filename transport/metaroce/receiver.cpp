@@ -13,7 +13,6 @@ using wire::Opcode;
 
 // In case a peer never asks.
 constexpr uint8_t max_unacknowledged = 128;
-constexpr uint8_t parting_acks = 5;
 // An ack may be of any length (§8.5). Beyond this, its padding costs more than a batch of its own.
 constexpr size_t longest_padded_ack = 1024 + wire::max_headers;
 
@@ -160,23 +159,28 @@ void Receiver::cancel_rnr(uint8_t tag) {
   if (std::ranges::find(cancels_, tag) == cancels_.end()) cancels_.push_back(tag);
 }
 
-void Receiver::repeat_acks() {
-  for (size_t index = 0; index < flows_.size(); ++index) {
-    if (!std::exchange(flows_[index].has_news, false)) continue;
-    flows_[index].repeats = parting_acks;
-    is_routine_ = false;
-    enlist(index);
+void Receiver::part() { is_parting_ = std::ranges::any_of(flows_, &Flow::has_news); }
+
+void Receiver::send_parting_acks(Output& output) {
+  for (uint16_t copy = 0; copy < parting_acks; ++copy) {
+    for (size_t index = 0; index < flows_.size(); ++index) {
+      if (!flows_[index].has_news) continue;
+      wire::Route route = reply_route(flows_[index].route, context_.profile);
+      route.entropy = flows_[latest_].route.entropy + copy;
+      send_ack(index, output, &route);
+    }
   }
+  for (Flow& flow : flows_) flow.has_news = false;
 }
 
 void Receiver::acknowledge(Output& output, const wire::Route* shared, size_t size) {
   for (const size_t index : due_) {
     Flow& flow = flows_[index];
     if (flow.is_due) send_ack(index, output, shared, size);
-    for (; flow.repeats > 0; --flow.repeats) send_ack(index, output);
     flow.is_listed = flow.has_naked = false;
   }
   due_.clear();
+  if (std::exchange(is_parting_, false)) send_parting_acks(output);
 
   for (const uint8_t number : cancels_) {
     Tag* const tag = tags_.find(number);

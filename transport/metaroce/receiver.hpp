@@ -27,10 +27,10 @@ class Receiver {
   void reject_undefined(const wire::Base& base, const wire::Route& route, Output& output);
   // Tells a peer that was refused to go on (§4.10.1).
   void cancel_rnr(uint8_t tag);
-  // Once the QP has gone, nobody answers a resend, so a lost last ack would fail work that was delivered.
-  void repeat_acks();
+  // The next `acknowledge` sends the parting acks.
+  void part();
 
-  bool has_acks() const { return !due_.empty() || !cancels_.empty(); }
+  bool has_acks() const { return !due_.empty() || !cancels_.empty() || is_parting_; }
   // Whether all that is owed is one ack, which only tells the peer that its last packet has arrived.
   bool has_only_routine_ack() const { return due_.size() == 1 && cancels_.empty() && is_routine_; }
   // Acks for the same path take the `shared` route, if there is one, and are padded to `size` if that is
@@ -49,13 +49,13 @@ class Receiver {
     bool is_due = false;
     bool is_listed = false;  // In `due_`.
     bool has_naked = false;
-    bool has_news = false;  // Since `repeat_acks`.
-    uint8_t repeats = 0;
+    bool has_news = false;  // Since the last parting acks.
   };
 
   wire::AckStatus deliver(wire::Opcode opcode, const wire::Data& data);
   void enlist(size_t index);
   void send_ack(size_t index, Output& output, const wire::Route* shared = nullptr, size_t size = 0);
+  void send_parting_acks(Output& output);
   void send_nak(size_t flow, wire::Ack nak, const wire::Route& route, Output& output);
 
   Context& context_;
@@ -66,6 +66,7 @@ class Receiver {
   std::vector<uint8_t> cancels_;
   size_t latest_ = 0;
   bool is_routine_ = false;
+  bool is_parting_ = false;
 };
 
 }  // namespace metaroce::protocol

@@ -35,7 +35,7 @@ class Connection final : public Transport {
   void serve(Time now, Output& output, Allowance allowance) override;
   Demand demand() const override;
   void expire(Time now) override;
-  void hurry() override { responder_.repeat_ack(); }
+  void hurry() override { responder_.part(); }
 
   // To look at.
   bool has_heard_peer() const { return has_heard_peer_; }

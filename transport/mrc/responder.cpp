@@ -57,7 +57,7 @@ void Responder::receive(const Bth& bth, const Write& write, size_t size, const w
 
 // §6.3.1
 bool Responder::admits(const Bth& bth, const Write& write, Output& output) {
-  has_begun_ = true;
+  has_begun_ = has_news_ = true;
   const int32_t offset = bth.psn - expected_;
   if (std::cmp_greater_equal(offset, gapless_ + context_.window())) {
     ++context_.counters.drop_out_of_window;
@@ -238,7 +238,7 @@ void Responder::receive(const Bth& bth, const Probe& probe, const wire::Route& r
     send_sack(sack, expected_ + top, false, output);
     if (top + 1 >= slots_.size()) break;
   }
-  repeat_ack();
+  owes_ack_ |= has_begun_;
 }
 
 // §7.5.2
@@ -319,6 +319,10 @@ void Responder::send_nack(const Bth& bth, const Write& write, Nack::Reason reaso
 
 void Responder::serve(Output& output) {
   if (awaits_receive()) advance();
+  if (std::exchange(is_parting_, false)) {
+    wire::Route route = way_back();
+    for (int copy = 0; copy < parting_acks; ++copy, ++route.entropy) send_ack({.msn = msn_}, route, output);
+  }
   if (!std::exchange(owes_ack_, false)) return;
   Counters& counters = context_.counters;
   Ack ack{.msn = msn_};
@@ -331,8 +335,12 @@ void Responder::serve(Output& output) {
     ack = {Ack::Kind::rnr, rnr_code_of(context_.attributes.rnr_backoff), msn_};
     ++counters.brnr_sent;
   }
-  ++counters.acks_sent;
-  send(output, way_back(), context_.bth(ack.kind == Ack::Kind::ack ? expected_ - 1 : expected_), ack);
+  send_ack(ack, way_back(), output);
+}
+
+void Responder::send_ack(const Ack& ack, const wire::Route& route, Output& output) {
+  ++context_.counters.acks_sent;
+  send(output, route, context_.bth(ack.kind == Ack::Kind::ack ? expected_ - 1 : expected_), ack);
 }
 
 }  // namespace metaroce::mrc

@@ -24,7 +24,8 @@ class Responder {
 
   // Finishes what has waited for a receive, and sends the transport ACK that is due.
   void serve(Output& output);
-  void repeat_ack() { owes_ack_ |= has_begun_; }
+  // The next `serve` sends the parting acks too.
+  void part() { is_parting_ |= std::exchange(has_news_, false); }
   bool awaits_receive() const { return starved_since_ != never; }
   Time deadline() const;
 
@@ -66,6 +67,7 @@ class Responder {
   void note(const Bth& bth, const Write& write, Output& output);
   Reflection reflect(std::optional<uint16_t> timestamp) const;
   wire::Route way_back() const;
+  void send_ack(const Ack& ack, const wire::Route& route, Output& output);
   void send_sack(Sack sack, Psn top, bool is_resent, Output& output);
   void send_nack(const Bth& bth, const Write& write, Nack::Reason reason, Output& output);
 
@@ -93,6 +95,8 @@ class Responder {
   uint16_t entropy_;
   bool has_begun_ = false;
   bool owes_ack_ = false;
+  bool has_news_ = false;  // Since the last parting acks.
+  bool is_parting_ = false;
 
   // What the next SACK is to tell.
   Bth trigger_;
