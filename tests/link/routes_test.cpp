@@ -69,20 +69,42 @@ bool is_delivered_here(const char* local, const char* remote) {
   return receive(*loop.link, 1).at(0).route.path.interface == static_cast<int>(if_nametoindex("near2"));
 }
 
+// Over IPv6, each interface that must be named has sockets of its own.
+bool knows_source_port_before_sending() {
+  Loop loop;
+  const auto route = [](const char* local, const char* interface) {
+    return wire::Route{{address(local), address("fd00::9"), static_cast<int>(if_nametoindex(interface))}};
+  };
+  const wire::Route first = route("fd00::1", "near1"), second = route("fd00::2", "near2");
+  send(*loop.link, first, {packet(0)});
+  const uint16_t port = loop.link->source_port(second);
+  send(*loop.link, second, {packet(0)});
+  return port == loop.link->source_port(second) && port != loop.link->source_port(first);
+}
+
 TEST_CASE("A packet leaves by its path's interface if that has a route for it, and else by the routes") {
   Child child([] {
     if (!enter_namespace()) return no_namespaces;
     if (std::system(layout) != 0) return 100;
     const std::array results{
-        exits("10.0.0.1", "10.0.0.9", "near1") == 1,       exits("10.0.0.2", "10.0.0.9", "near2") == 2,
-        exits("fd00::1", "fd00::9", "near1") == 1,         exits("fd00::2", "fd00::9", "near2") == 2,
-        exits("fe80::1", "fe80::9", "near1") == 1,         exits("fe80::2", "fe80::9", "near2") == 2,
-        exits("10.0.0.1", "10.5.0.1", "near1") == 2,       exits("10.7.0.1", "10.6.0.1", "lo") == 3,
+        exits("10.0.0.1", "10.0.0.9", "near1") == 1,
+        exits("10.0.0.2", "10.0.0.9", "near2") == 2,
+        exits("fd00::1", "fd00::9", "near1") == 1,
+        exits("fd00::2", "fd00::9", "near2") == 2,
+        exits("fe80::1", "fe80::9", "near1") == 1,
+        exits("fe80::2", "fe80::9", "near2") == 2,
+        exits("10.0.0.1", "10.5.0.1", "near1") == 2,
+        exits("10.7.0.1", "10.6.0.1", "lo") == 3,
         exits("10.0.0.1", "10.0.0.9", "near1", 1600) == 0,  // Nothing fragments.
-        exits("fd00::1", "fd00::9", "near1", 1600) == 0,   is_delivered_here("10.0.0.1", "10.0.0.2"),
-        is_delivered_here("fd00::1", "fd00::2"),           exits("10.0.0.2", "10.8.0.1", "near2") == 2,
-        exits("fd00::2", "fd08::1", "near2") == 2,         exits("10.0.0.2", "10.6.0.1", "near2") == 2,
-        exits("10.0.0.2", "10.9.0.1", "near2") == 2,       exits("10.0.0.2", "10.10.0.1", "near2") == 1,
+        exits("fd00::1", "fd00::9", "near1", 1600) == 0,
+        is_delivered_here("10.0.0.1", "10.0.0.2"),
+        is_delivered_here("fd00::1", "fd00::2"),
+        exits("10.0.0.2", "10.8.0.1", "near2") == 2,
+        exits("fd00::2", "fd08::1", "near2") == 2,
+        exits("10.0.0.2", "10.6.0.1", "near2") == 2,
+        exits("10.0.0.2", "10.9.0.1", "near2") == 2,
+        exits("10.0.0.2", "10.10.0.1", "near2") == 1,
+        knows_source_port_before_sending(),
     };
     const auto wrong = std::ranges::find(results, false);
     return wrong == results.end() ? 0 : static_cast<int>(wrong - results.begin()) + 1;

@@ -126,7 +126,7 @@ void Echoer::ask(Echoes& series, uint32_t qp, uint16_t entropy) {
       series.mtu == 0 ? 0 : series.mtu + wire::max_headers - wire::packet_size(echo));
   echo.payload = padding;
   const wire::Route route{series.path, entropy, static_cast<uint8_t>(profile_.data_dscp)};
-  const uint16_t port = link_->source_port(entropy);  // Opening its socket is no part of the round trip.
+  const uint16_t port = link_->source_port(route);  // Opening its socket is no part of the round trip.
   ++series.sent;
   const uint64_t dropped = link_->counters().tx_dropped;
   const Time sent_at = now();

@@ -55,8 +55,8 @@ class Transmitter {
   // So many more of a buffer's packets are known to have arrived. Once all have, its memory may be used
   // again.
   virtual void arrived(uint32_t /*ticket*/, uint32_t /*packets*/) {}
-  // The UDP source port that packets with this entropy leave from.
-  virtual uint16_t source_port(uint16_t entropy) { return entropy; }
+  // The UDP source port that packets on this route leave from.
+  virtual uint16_t source_port(const wire::Route& route) { return route.entropy; }
 
  protected:
   ~Transmitter() = default;

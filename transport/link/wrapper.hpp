@@ -15,7 +15,7 @@ class LinkWrapper : public Link {
   void send(const Batch& batch) override { inner_->send(batch); }
   void arrived(uint32_t ticket, uint32_t packets) override { inner_->arrived(ticket, packets); }
   void flush() override { inner_->flush(); }
-  uint16_t source_port(uint16_t entropy) override { return inner_->source_port(entropy); }
+  uint16_t source_port(const wire::Route& route) override { return inner_->source_port(route); }
   std::span<const Batch> receive() override { return inner_->receive(); }
   int descriptor() const override { return inner_->descriptor(); }
   bool may_sleep() override { return inner_->may_sleep(); }

@@ -51,7 +51,7 @@ class CapturingLink final : public link::LinkWrapper {
   // Saved first, so that in a file that processes share an answer follows its question.
   void send(const link::Batch& batch) override {
     wire::Route route = batch.route;
-    route.entropy = source_port(route.entropy);
+    route.entropy = source_port(route);
     batch.for_each([&](Bytes each) { record(outbound, route, each); });
     save();
     LinkWrapper::send(batch);

@@ -80,7 +80,7 @@ Seal Icrc::seal() { return {this, icrc_size}; }
 link::Buffer Icrc::take(const link::Destination& to, size_t stride) {
   const link::Buffer buffer = link_.take(to, stride);
   route_ = to.route;
-  route_.entropy = link_.source_port(to.route.entropy);
+  route_.entropy = link_.source_port(to.route);
   start_ = buffer.bytes.data();
   stride_ = stride;
   return buffer;

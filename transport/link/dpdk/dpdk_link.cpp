@@ -67,8 +67,8 @@ class DpdkLink final : public Link {
   Buffer take(const Destination& to, size_t stride) override;
   void send(const Batch& batch) override;
   void flush() override;
-  uint16_t source_port(uint16_t entropy) override {
-    return first_port + (port_offset_ + entropy % source_ports_) % port_count;
+  uint16_t source_port(const wire::Route& route) override {
+    return first_port + (port_offset_ + route.entropy % source_ports_) % port_count;
   }
 
   std::span<const Batch> receive() override;
@@ -117,7 +117,7 @@ int DpdkLink::owner(const wire::Address& address) {
 Buffer DpdkLink::take(const Destination& to, size_t stride) {
   const wire::Route& route = to.route;
   route_ = route;
-  route_.entropy = source_port(route.entropy);
+  route_.entropy = source_port(route);
   const auto port = std::ranges::find(ports_, route.path.interface, &Port::interface);
   if (port != ports_.end() && owner(route.path.remote) == 0) {
     exit_ = &*port;

@@ -61,7 +61,7 @@ std::optional<Batch> SideLink::unframe(wire::Bytes frame, int interface) {
 
 std::span<std::byte> SideLink::add_headers(const Batch& batch) {
   wire::Route route = batch.route;
-  route.entropy = source_port(route.entropy);
+  route.entropy = source_port(route);
   const auto frame = std::span(outgoing_).first(headroom + batch.bytes.size());
   wire::write_udp_headers(frame.last(wire::udp_headers_size(route.path.remote) + batch.bytes.size()), route,
                           port_, wire::Checksums::ip);

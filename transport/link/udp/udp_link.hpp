@@ -18,7 +18,7 @@ class UdpLink final : public Link {
   void send(const Batch& batch) override { sender_.send(batch); }
   void arrived(uint32_t ticket, uint32_t packets) override { sender_.arrived(ticket, packets); }
   bool trim() override { return sender_.trim(); }
-  uint16_t source_port(uint16_t entropy) override { return sender_.source_port(entropy); }
+  uint16_t source_port(const wire::Route& route) override { return sender_.source_port(route); }
 
   std::span<const Batch> receive() override { return receiver_.receive(); }
   int descriptor() const override { return receiver_.descriptor(); }

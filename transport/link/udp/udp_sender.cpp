@@ -81,9 +81,10 @@ void UdpSender::send(const Batch& batch) {
   }
 }
 
-uint16_t UdpSender::source_port(uint16_t entropy) {
-  const int socket = sources_.socket_for(entropy, bound_to_);
-  const SourcePort* const own = bound_to_ == 0 ? sources_.own(entropy) : nullptr;
+uint16_t UdpSender::source_port(const wire::Route& route) {
+  aim(route);
+  const int socket = sources_.socket_for(route.entropy, bound_to_);
+  const SourcePort* const own = bound_to_ == 0 ? sources_.own(route.entropy) : nullptr;
   return own != nullptr ? own->number() : bound_port(socket);
 }
 

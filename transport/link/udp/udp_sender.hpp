@@ -24,7 +24,7 @@ class UdpSender {
   void send(const Batch& batch);
   void arrived(uint32_t ticket, uint32_t packets) { pages_.arrived(ticket, packets); }
   bool trim() { return pages_.trim(); }
-  uint16_t source_port(uint16_t entropy);
+  uint16_t source_port(const wire::Route& route);
   // The snapshot has changed.
   void forget_routes();
 
