@@ -107,14 +107,33 @@ def scratch():
         yield directory
 
 
+class Reports:
+    """The counters that processes leave when they end."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {"METAROCE_REPORT": f"{folder}/%p.json"}
+
+    def of_each(self, counter):
+        return [json.loads(path.read_text())["counters"][counter] for path in self.folder.iterdir()]
+
+    def total(self, counter):
+        return sum(self.of_each(counter))
+
+
 @pytest.fixture
-def counters(scratch):
-    """Of the processes that have ended and left a `report.*` in `scratch`, summed."""
+def make_folder(scratch):
+    def make(name):
+        (scratch / name).mkdir()
+        (scratch / name).chmod(0o777)
+        return scratch / name
 
-    def total(name):
-        return sum(json.loads(report.read_text())["counters"][name] for report in scratch.glob("report.*"))
+    return make
 
-    return total
+
+@pytest.fixture
+def reports(make_folder):
+    return Reports(make_folder("reports"))
 
 
 @pytest.fixture

@@ -11,10 +11,12 @@ import pytest
 
 from metaroce.check import mrc
 
-MRC = {"METAROCE_TRANSPORT": "mrc", "METAROCE_REPORT": "report.%p.json"}
+MRC = {"METAROCE_TRANSPORT": "mrc", "METAROCE_REPORT": "reports/%p.json"}
 PATIENT = ["--qp-timeout", "20"]
 IPV6 = ["--gid-index", "1"]
 DISSECTOR = Path(__file__).resolve().parents[2] / "tools/wireshark/mrc.lua"
+
+pytestmark = pytest.mark.usefixtures("reports")
 
 # Prints the first frames on an interface for UDP port 4791 that have one of the opcodes.
 SNIFF = """
@@ -64,12 +66,12 @@ def run_privileged(metaroce):
     ("ib_read_bw -n 200", False),
     ("ib_atomic_bw -n 200", False),
 ])
-def test_writes_go_by_mrc_and_the_other_verbs_beside_it(fabric, run_pair, counters, command, by_mrc):
+def test_writes_go_by_mrc_and_the_other_verbs_beside_it(fabric, run_pair, reports, command, by_mrc):
     _, client = run_pair(fabric, [*command.split(), *PATIENT], env=MRC)
     assert re.search(r"^ *\d+ +\d+ +\d+\.\d+", client.stdout, re.MULTILINE)
-    assert counters("data_received") >= 200
-    assert (counters("mrc_data_received") >= 200) == by_mrc
-    assert counters("drop_bad_icrc") == 0
+    assert reports.total("data_received") >= 200
+    assert (reports.total("mrc_data_received") >= 200) == by_mrc
+    assert reports.total("drop_bad_icrc") == 0
 
 
 @pytest.mark.slow
@@ -108,7 +110,7 @@ def test_one_qp_uses_every_path_and_leaves_a_dead_one(make_fabric, start_pair):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("gid", [[], IPV6], ids=["IPv4", "IPv6"])
-def test_a_trimmed_packet_is_resent_at_once_and_retires_no_path(make_fabric, run_privileged, counters, gid):
+def test_a_trimmed_packet_is_resent_at_once_and_retires_no_path(make_fabric, run_privileged, reports, gid):
     fabric = make_fabric(rate_mbps=200, trim_ms=0.2, queue_ms=50)
     with sniffing(fabric.plane().ports[0], 10, [mrc.Op.NACK]) as nacks:
         # A long timer, so that only a NACK can bring a resend.
@@ -121,19 +123,19 @@ def test_a_trimmed_packet_is_resent_at_once_and_retires_no_path(make_fabric, run
         addresses = (frame[22:38], frame[38:54]) if gid else (frame[26:30], frame[30:34])
         ends = zip(addresses, (source, destination))
         assert datagram[-4:] == mrc.icrc(datagram[8:-4], *ends, udp_length=length)
-    assert counters("mrc_trimmed") >= counters("mrc_nacks_received") >= 10
-    assert counters("mrc_entropies_retired") == 0
+    assert reports.total("mrc_trimmed") >= reports.total("mrc_nacks_received") >= 10
+    assert reports.total("mrc_entropies_retired") == 0
 
 
 @pytest.mark.slow
-def test_without_privilege_nothing_is_trimmable(make_fabric, run_pair, counters):
+def test_without_privilege_nothing_is_trimmable(make_fabric, run_pair, reports):
     fabric = make_fabric(rate_mbps=200, trim_ms=0.2, queue_ms=50)
     run_pair(fabric, ["ib_write_bw", "-n", 50, *PATIENT], env=MRC | {"METAROCE_RTO_MIN": "200ms"})
-    assert counters("mrc_data_received") == 800 and counters("resent") == 0
+    assert reports.total("mrc_data_received") == 800 and reports.total("resent") == 0
 
 
 @pytest.mark.slow
-def test_srv6_keeps_to_the_paths_of_its_file(make_fabric, run_privileged, counters, scratch):
+def test_srv6_keeps_to_the_paths_of_its_file(make_fabric, run_privileged, reports, scratch):
     """Plain routes stand for the segments, so the packets arrive with their outer header."""
     fabric = make_fabric(paths=4)
     lines = ["\ufeff# Two of the four paths."]
@@ -149,7 +151,7 @@ def test_srv6_keeps_to_the_paths_of_its_file(make_fabric, run_privileged, counte
     (scratch / "paths").write_text("\r\n".join(lines), "utf-8")
     run_privileged(fabric, ["ib_write_bw", "-n", 100, *IPV6], {"METAROCE_MRC_PATHS": "paths"})
     assert [fabric.path(path).bytes() > 500_000 for path in range(4)] == [False, True, False, True]
-    assert counters("mrc_data_received") == 1600
+    assert reports.total("mrc_data_received") == 1600
 
 
 @pytest.mark.parametrize("env, complaint", [

@@ -20,26 +20,16 @@ PASS_EVERY_FIFTH = """table inet fifth {{
 class Ends:
     """An RC QP on each of two hosts. The second writes to the first."""
 
-    def __init__(self, fabric, command, settings):
+    def __init__(self, fabric, agents):
         self.fabric, self.qps = fabric, []
-        self._command, self._settings = command, settings
-
-    def __enter__(self):
-        with contextlib.ExitStack() as agents:
-            for host in self.fabric.hosts:
-                agent = Agent(host.command(self._command), self._settings, host.address())
-                verbs = Verbs(agents.enter_context(contextlib.closing(agent)), Trace(), 30)
-                pd = verbs.call("alloc_pd")["id"]
-                self.qps.append(Queue(verbs, pd, Memory(verbs, pd, 4096), 16, rc=1))
-            self.responder, self.requester = self.qps
-            self.requester.memory.store(0, b"data")
-            self.connect()
-            self.requester.sends.succeed(self.write(0))
-            self._agents = agents.pop_all()
-        return self
-
-    def __exit__(self, *_):
-        self._agents.close()
+        for agent in agents:
+            verbs = Verbs(agent, Trace(), 30)
+            pd = verbs.call("alloc_pd")["id"]
+            self.qps.append(Queue(verbs, pd, Memory(verbs, pd, 4096), 16, rc=1))
+        self.responder, self.requester = self.qps
+        self.requester.memory.store(0, b"data")
+        self.connect()
+        self.requester.sends.succeed(self.write(0))
 
     def connect(self):
         for qp, peer, host, far in zip(self.qps, self.qps[::-1], self.fabric.hosts, self.fabric.hosts[::-1]):
@@ -58,11 +48,19 @@ class Ends:
 @pytest.fixture
 def make_ends(make_fabric, metaroce, build):
     command = [metaroce, "run", "--", build / "libexec/metaroce/check-agent"]
-    return lambda **settings: Ends(make_fabric(router=True), command, settings)
+
+    @contextlib.contextmanager
+    def make(**settings):
+        fabric = make_fabric(router=True)
+        with contextlib.ExitStack() as stack:
+            agents = (Agent(host.command(command), settings, host.address()) for host in fabric.hosts)
+            yield Ends(fabric, [stack.enter_context(contextlib.closing(agent)) for agent in agents])
+
+    return make
 
 
-def test_an_mrc_write_from_before_a_reset_does_not_land_after_it(make_ends, counters):
-    with make_ends(transport="mrc", report="report.%p.json") as ends:
+def test_an_mrc_write_from_before_a_reset_does_not_land_after_it(make_ends, reports):
+    with make_ends(transport="mrc", report=reports.env["METAROCE_REPORT"]) as ends:
         # The PSNs start at 0 again, so the held packet has the very one that the new life expects next.
         slow = ends.fabric.towards(ends.fabric.hosts[0])
         slow.set(delay_ms=2000)
@@ -75,7 +73,7 @@ def test_an_mrc_write_from_before_a_reset_does_not_land_after_it(make_ends, coun
         ends.requester.sends.succeed(ends.write(16))
         time.sleep(2.1)
         ends.responder.memory.holds(8, bytes(8) + b"data")
-    assert counters("drop_other_life") >= 1 and counters("mrc_data_received") == 2
+    assert reports.total("drop_other_life") >= 1 and reports.total("mrc_data_received") == 2
 
 
 ENDINGS = {
